@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from scipy.special import logsumexp
+from support import reference
+
+from survboost.inputs.outcome import surv
+from survboost.likelihood import CoxLikelihood
+
+CASES = reference("cox_likelihood")["cases"]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_matches_r(case):
+    y = surv(case["stop"], case["event"], start=case["start"], strata=case["strata"])
+    likelihood, score = CoxLikelihood(y, case["weight"], case["ties"]), case["score"]
+    assert likelihood.loglik(score) == pytest.approx(case["loglik"], abs=1e-10, rel=0)
+    np.testing.assert_allclose(likelihood.residuals(score), case["martingale"], atol=1e-10, rtol=0)
+    np.testing.assert_allclose(likelihood.gradient(score), case["gradient"], atol=1e-10, rtol=0)
+    baseline = likelihood.baseline(score)
+    for curve in case["baseline"]:
+        ours = baseline[baseline["strata"] == str(curve["stratum"])] if "strata" in y else baseline
+        np.testing.assert_array_equal(ours["time"], curve["time"])
+        np.testing.assert_allclose(ours["cumulative_hazard"], curve["cumhaz"], rtol=1e-10)
+
+
+def literal(y, weight, score, ties):
+    """The log likelihood, its gradient and its information, one event at a time, in logarithms."""
+    time, event, start, strata = (
+        y[name].to_numpy() for name in ("time", "event", "start", "strata")
+    )
+    loglik, gradient, information = 0.0, weight * event, np.zeros((len(y), len(y)))
+    for stratum, t in set(zip(strata[event], time[event], strict=True)):
+        at_risk = (strata == stratum) & (start < t) & (t <= time)
+        dying = at_risk & event & (time == t)
+        loglik += weight[dying] @ score[dying]
+        for k in range(dying.sum()):
+            share = (weight * (1 - dying * (ties == "efron") * k / dying.sum()))[at_risk]
+            log_total = logsumexp(score[at_risk], b=share)
+            chance = np.zeros(len(y))
+            chance[at_risk] = share * np.exp(score[at_risk] - log_total)
+            mean_weight = weight[dying].mean()
+            loglik -= mean_weight * log_total
+            gradient = gradient - mean_weight * chance
+            information += mean_weight * (np.diag(chance) - np.outer(chance, chance))
+    return loglik, gradient, information
+
+
+def random_rows(rng, late, n=200):
+    start = rng.integers(0, 120, n) * late - 1
+    time = start + rng.integers(1, rng.choice([5, 150], n))
+    y = surv(time, rng.random(n) < 0.8, start=start, strata=rng.integers(0, 2, n))
+    return y, rng.uniform(0.2, 3, n)
+
+
+@pytest.mark.parametrize("ties", ["efron", "breslow"])
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize("spread", [1, 40, 300, 3000])
+def test_accurate_for_scores_of_any_size(ties, late, spread):
+    rng = np.random.default_rng(spread)
+    y, weight = random_rows(rng, late)
+    score = rng.uniform(-spread, spread, len(y))
+    loglik, gradient, information = literal(y, weight, score, ties)
+    ours = CoxLikelihood(y, weight, ties).sweep(score, np.eye(len(y)))
+    assert ours.loglik == pytest.approx(loglik, rel=1e-12)
+    np.testing.assert_allclose(ours.gradient, gradient, atol=1e-9)
+    np.testing.assert_allclose(ours.products, information, atol=1e-9)
+
+
+def test_zero_weight_is_a_dropped_row():
+    rng = np.random.default_rng(0)
+    y, weight = random_rows(rng, late=True)
+    score, kept = rng.normal(size=len(y)), rng.random(len(y)) < 0.6
+    score[~kept] = 1e4
+    dropped = CoxLikelihood(y[kept], weight[kept])
+    for zeroed in (
+        CoxLikelihood(y, weight * kept),
+        CoxLikelihood(y, weight).reweighted(weight * kept),
+    ):
+        assert zeroed.loglik(score) == pytest.approx(dropped.loglik(score[kept]))
+        np.testing.assert_allclose(zeroed.residuals(score)[kept], dropped.residuals(score[kept]))
+        assert not zeroed.residuals(score)[~kept].any()
+
+
+def test_no_events_is_a_flat_likelihood():
+    likelihood = CoxLikelihood(surv([1, 2], [0, 0]))
+    assert likelihood.loglik([1, 2]) == 0 and likelihood.baseline([1, 2]).empty
+
+
+@pytest.mark.parametrize(
+    ("score", "message"), [([1.0], "1 rows but y has 2"), ([1, np.nan], "missing in row 1")]
+)
+def test_bad_scores_are_refused(score, message):
+    with pytest.raises(ValueError, match=message):
+        CoxLikelihood(surv([1, 2], [1, 0])).loglik(score)
