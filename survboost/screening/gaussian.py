@@ -125,7 +125,7 @@ def _fourier_traces(
         frequency = 2 * math.pi / (high[j] - low[j] + _REACH)
         terms = int(_REACH / frequency) + 1
         sums = np.zeros((terms, rank), np.complex128)
-        mean = np.zeros((1, 2 * terms), np.complex128)[0]
+        mean = np.zeros(2 * terms, np.complex128)
         for t in range(len(tiles)):
             rows = slice(t * length, (t + 1) * length)
             _first_wave(features[j][rows], (low[j] + high[j]) / 2, frequency, first)
@@ -137,7 +137,7 @@ def _fourier_traces(
                 if k < terms:
                     _project(wave, tile, sums[k])
         mean[0] = 1
-        coefficient = np.zeros((1, terms))[0]
+        coefficient = np.zeros(terms)
         for k in range(1, terms):
             coefficient[k] = (
                 frequency * math.exp(-0.5 * (k * frequency) ** 2) / math.sqrt(2 * math.pi)
@@ -149,18 +149,17 @@ def _fourier_traces(
     return out
 
 # %% ../../nbs/source/5_fitting/31_gaussian.ipynb #8632325b
-def gaussian_traces(z: Floats, tiles: Floats, share: Floats | None = None) -> Floats:
+def gaussian_traces(
+    z: Floats, bandwidth: float, tiles: Floats, share: Floats | None = None
+) -> Floats:
     """Three rows with an entry for each column of `z`: tr(KL), tr(HKH) / n and ‖HKH‖ / n.
 
-    `z` is in bandwidths. `tiles` is ``tile_rows(V)`` for a `V` whose columns sum to zero. The
-    last two rows are zero unless `share` gives each row's share of the total weight.
+    `tiles` is ``tile_rows(V)`` for a `V` whose columns sum to zero. The last two rows are
+    zero unless `share` gives each row's share of the total weight.
     """
-    features = np.ascontiguousarray(z.T)
+    features = np.multiply(z.T, 1 / bandwidth, order="C")
     low, high = features.min(axis=1), features.max(axis=1)
-    wide = np.flatnonzero(high - low > 5 * _REACH)
-    if len(wide):
-        features = features.copy()
-    for j in wide:
+    for j in np.flatnonzero(high - low > 5 * _REACH):
         features[j] = _close_gaps(features[j])
         low[j], high[j] = 0, features[j].max()
     padded = np.zeros(tiles.shape[0] * tiles.shape[2])
