@@ -14,6 +14,13 @@ from ..compiled import Bools, Floats, Ints
 from ..inputs.outcome import Outcome
 
 # %% ../../nbs/source/2_survival/01_risk_sets.ipynb #b3b0f372
+def _passed(clock: Floats, times: Floats) -> Ints:
+    """How many entries of `clock` are at or before each of `times`."""
+    order, out = np.argsort(times), np.empty(len(times), dtype=np.int64)
+    out[order] = np.searchsorted(clock, times[order], side="right")  # in order, it stays in cache
+    return out
+
+
 @dataclass(frozen=True, eq=False)
 class RiskSets:
     """The event times of an outcome, and the run of them at which each row is at risk."""
@@ -33,11 +40,11 @@ class RiskSets:
         clock = np.unique(outcome.time[event])
         # One integer orders (stratum, time): the stratum's base plus the event times passed so far.
         base = outcome.stratum * (len(clock) + 1)
-        end = base + np.searchsorted(clock, outcome.time, side="right")
+        end = base + _passed(clock, outcome.time)
         keys = np.flatnonzero(np.bincount(end[event])) if not base.any() else np.unique(end[event])
         enter = opening = np.searchsorted(keys, base, side="right")
         if outcome.start is not None:
-            begin = base + np.searchsorted(clock, outcome.start, side="right")
+            begin = base + _passed(clock, outcome.start)
             enter = np.searchsorted(keys, begin, side="right")
         leave = end if not base.any() else np.searchsorted(keys, end, side="right")
         strata, passed = np.divmod(keys, len(clock) + 1)
