@@ -26,7 +26,6 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 # %% ../nbs/source/0_support/01_compiled.ipynb #1fd7c3f6
@@ -67,20 +66,20 @@ event.register("numba:compile", _CompileListener())
 
 # %% ../nbs/source/0_support/01_compiled.ipynb #2de7b068
 def in_parallel(
-    function: Callable[[_Item], _Result],
-    items: Iterable[_Item],
+    function: Callable[..., _Result],
+    items: Iterable[Any],
     n_jobs: int | None,
-    *,
+    *common: Any,
     shared: bool = False,
 ) -> list[_Result]:
-    """`function` of each item, in order. Work that changes `shared` state stays on threads."""
+    """`function(item, *common)` of each item. Work that changes `shared` state stays on threads."""
     backend, _ = get_active_backend()
     workers = Parallel(
         n_jobs=1 if backend.nesting_level else n_jobs,
         prefer="threads",
         require="sharedmem" if shared else None,
     )
-    return workers(delayed(function)(item) for item in items)
+    return workers(delayed(function)(item, *common) for item in items)
 
 # %% ../nbs/source/0_support/01_compiled.ipynb #3dcc7035
 class TooLargeError(MemoryError, ValueError):
