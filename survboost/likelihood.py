@@ -94,6 +94,12 @@ class CoxLikelihood:
         along = self._no_directions if directions is None else np.ascontiguousarray(directions)
         return Sweep(*cox_sweep(*self._fixed, np.ascontiguousarray(score), along))
 
+    def information(self, score: Floats, direction: Floats, factor: Floats | float = 1.0) -> float:
+        """The information along `direction`, with each event time's part times `factor` >= 0."""
+        layout, event, weight, count, mass = self._fixed
+        swept = cox_sweep(layout, event, weight, count, mass * factor, score, direction[None])
+        return float(Sweep(*swept).products[0] @ direction)
+
     def reweighted(self, weight: Floats) -> "CoxLikelihood":
         """The likelihood under other weights, without sorting again. Absent rows must stay so."""
         other, sets = copy.copy(self), self.risk_sets

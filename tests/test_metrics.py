@@ -90,7 +90,7 @@ def test_matches_scikit_survival_on_untied_times(seed):
 
 
 def redistributed(time, event, strata, weight, horizon):
-    """Efron's rule: each row censored before the horizon hands its weight to those who outlast it."""
+    """Each row censored before the horizon hands its weight to those who outlast it."""
     weight = weight.copy()
     for t in np.unique(time[time < horizon]):
         for stratum in np.unique(strata):
