@@ -125,7 +125,7 @@ def fit_additive(
     The columns of `design` must span a constant and each x.
     """
     kind, values = FAMILIES[family], np.zeros((len(curves), len(y)))
-    eta, deviance = kind.first_guess(y), np.inf
+    eta = kind.first_guess(y)
     for _ in range(50):
         mu = kind.mean(eta)
         variance = kind.variance(mu)
@@ -139,6 +139,8 @@ def fit_additive(
             break
     else:
         settled = False
+    if family == "gaussian" and deviance <= 1e-26 * (weight @ y**2):
+        deviance = 0.0  # a perfect fit: what is left is rounding, and must not be tested
     return AdditiveFit(
         lines.coefficients(response - values.sum(axis=0)),
         [wiggle.smoother.knots for wiggle in wiggles],

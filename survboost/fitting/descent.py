@@ -8,7 +8,7 @@ __all__ = ['Descent']
 # %% ../../nbs/source/5_fitting/22_descent.ipynb #c45d8ace
 import numpy as np
 
-from ..compiled import Floats, Ints
+from ..compiled import Bools, Floats, Ints
 from .penalties import LocalPenalty, Penalty, imbalance
 from .quadratic import Quadratic
 from ..likelihood import CoxLikelihood
@@ -55,8 +55,9 @@ class _Newton:
         """Move to `target`, or part of the way, if that lowers the objective."""
         step = target - self.beta
         change = step @ self.columns
-        reach = 10 + np.abs(self.score - self.offset).max()
-        share = reach / max(reach, np.abs(change).max())
+        present = self.likelihood.weight > 0
+        reach = 10 + np.abs((self.score - self.offset) * present).max()
+        share = reach / max(reach, np.abs(change * present).max())
         objective = local.value - self.at.loglik / self.total
         for _ in range(halvings + 1):
             beta, score = self.beta + share * step, self.score + share * change
@@ -69,6 +70,37 @@ class _Newton:
         return False
 
 # %% ../../nbs/source/5_fitting/22_descent.ipynb #b86f063c
+class _Pulls:
+    """`columns @ u`, exact wherever it might reach a limit, and close elsewhere."""
+
+    def __init__(self, columns: Floats, present: Bools) -> None:
+        self.columns, self.kept = columns, 0
+        k, n = columns.shape
+        self.room = 12 if k > max(n, 500) else 0
+        self.basis, self.products = np.empty((self.room, n)), np.empty((self.room, k))
+        if self.room:
+            self.norms = np.sqrt(np.einsum("ij,ij,j->i", columns, columns, 1.0 * present))
+
+    def __call__(self, u: Floats, limit: Floats) -> Floats:
+        if not self.room:
+            return self.columns @ u
+        weights = self.basis[: self.kept] @ u
+        rest, pulls = u - weights @ self.basis[: self.kept], weights @ self.products[: self.kept]
+        length = np.linalg.norm(rest)
+        unsure = np.flatnonzero(np.abs(pulls) + self.norms * length >= limit)
+        if len(unsure) <= len(pulls) / 10:
+            pulls[unsure] = self.columns[unsure] @ u
+            return pulls
+        # A remainder that is mostly rounding error would not be orthogonal to the others.
+        if self.kept == self.room or length <= 1e-6 * np.linalg.norm(u):
+            self.kept, rest, pulls, length = 0, u, 0 * pulls, np.linalg.norm(u)
+        product = self.columns @ rest
+        if length > 0:
+            self.basis[self.kept], self.products[self.kept] = rest / length, product / length
+            self.kept += 1
+        return pulls + product
+
+# %% ../../nbs/source/5_fitting/22_descent.ipynb #58dd95c9
 class Descent:
     """Minimizes -loglik / `total` plus the penalty, for `columns` (one a row) of similar scale."""
 
@@ -83,20 +115,20 @@ class Descent:
     ) -> None:
         self.newton = _Newton(likelihood, offset, total, penalty)
         self.columns, self.factor, self.threshold = columns, factor, penalty.sparsity * factor
-        self.beta = np.zeros(len(columns))
+        self.pulls = _Pulls(columns, likelihood.weight > 0)
         self.working: Ints = np.empty(0, dtype=np.int64)
         self.trail: list[tuple[float, Floats, Floats]] = []  # alpha, beta and gradient, twice
         self._work_on(np.flatnonzero(factor == 0))
         self.newton.settle(0.0, 1e-10)
-        self._collect()
+        self._collect(0.0)
 
     def solve(self, alpha: float, tolerance: float) -> bool:
         """Move `beta` to the fit at `alpha`; false if the tolerance was not reached."""
-        expected, settled = self._guess(alpha), False
+        expected = self._guess(alpha)
         while True:
             self._work_on(self._candidates(expected, alpha))
             settled = self.newton.settle(alpha, tolerance)
-            self._collect()
+            self._collect(alpha)
             expected = self.gradient
             wanted = np.abs(expected) > alpha * self.threshold + tolerance
             wanted[self.working] = False
@@ -104,6 +136,10 @@ class Descent:
                 break
         self.trail = [*self.trail[-1:], (alpha, self.beta, self.gradient)]
         return settled
+
+    def score(self) -> Floats:
+        """The score that `beta` gives each row, without the offset."""
+        return self.newton.beta @ self.newton.columns
 
     def _guess(self, alpha: float) -> Floats:
         """Extend the last two fits to `alpha`, and return the gradient expected there."""
@@ -121,8 +157,9 @@ class Descent:
         return gradient + ratio * (gradient - old_gradient)
 
     def _candidates(self, gradient: Floats, alpha: float) -> Ints:
-        if len(self.columns) <= 30 or not self.threshold.any():
-            return np.arange(len(self.columns))
+        k, n = self.columns.shape
+        if k <= min(n, 30 + 2 * np.count_nonzero(self.newton.beta)) or not self.threshold.any():
+            return np.arange(k)
         keep = self.threshold == 0
         keep[self.working[self.newton.beta != 0]] = True
         near = np.flatnonzero((np.abs(gradient) > 0.96 * alpha * self.threshold) & ~keep)
@@ -138,7 +175,9 @@ class Descent:
             self.newton.work_on(columns, self.factor[working], beta[working])
             self.working = working
 
-    def _collect(self) -> None:
+    def _collect(self, alpha: float) -> None:
         self.beta = np.zeros(len(self.columns))
         self.beta[self.working] = self.newton.beta
-        self.gradient = self.columns @ self.newton.at.gradient / self.newton.total
+        self.gradient = self.pulls(
+            self.newton.at.gradient / self.newton.total, alpha * self.threshold
+        )

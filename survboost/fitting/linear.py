@@ -10,13 +10,40 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..compiled import Floats, Ints
+from ..compiled import Floats, Ints, kernel, require_memory
 from .losses import Loss
 from ..inputs.cohort import Cohort
 from ..likelihood import Sweep
 from ..model.terms import Levels, Line, Term
 
-# %% ../../nbs/source/5_fitting/03_linear.ipynb #2be7c6db
+# %% ../../nbs/source/5_fitting/03_linear.ipynb #77b8df9b
+@kernel
+def _standardize(Z: Floats, level: Ints, share: Floats, centre: Floats, scale: Floats) -> None:
+    """Code each row of `Z` in place. Its `scale` stays 0 if it does not vary."""
+    for c in range(len(Z)):
+        z, low, high = Z[c], np.inf, -np.inf
+        for i in range(len(z)):
+            if level[c] >= 0 and z[i] == z[i]:
+                z[i] = 1.0 if z[i] == level[c] else 0.0
+            if share[i] > 0 and z[i] == z[i]:
+                low, high = min(low, z[i]), max(high, z[i])
+        half = high / 2 - low / 2
+        if not half > 1e-300:
+            continue
+        unit, known, total, squares = 1 / half, 0.0, 0.0, 0.0
+        origin = min(max(low, 0.0), high)  # keeps ordinary values exact beside a wild one
+        for i in range(len(z)):
+            if share[i] > 0 and z[i] == z[i]:
+                known, total = known + share[i], total + share[i] * (z[i] - origin) * unit
+        mean = origin + half * (total / known)
+        for i in range(len(z)):
+            z[i] = (z[i] - mean) * unit if z[i] == z[i] else 0.0
+            squares += share[i] * z[i] * z[i]
+        centre[c], scale[c], unit = mean, half * np.sqrt(squares), 1 / np.sqrt(squares)
+        for i in range(len(z)):
+            z[i] *= unit
+
+# %% ../../nbs/source/5_fitting/03_linear.ipynb #cfc22425
 @dataclass(frozen=True, eq=False)
 class Design:
     """Standardized columns for a linear fit. `Z` has one *row* for each of them."""
@@ -29,40 +56,46 @@ class Design:
     n_levels: Ints  # of every feature in the schema
 
     @classmethod
-    def of(cls, cohort: Cohort, columns: Ints) -> "Design":
+    def of(cls, cohort: Cohort, columns: Ints, every_label: Ints | None = None) -> "Design":
         """Code some features of `cohort`, learning from its rows of positive weight."""
-        n_levels, weight = cohort.schema.n_levels, cohort.weight
-        widths = np.where(n_levels[columns] > 0, n_levels[columns] - 1, 1)
+        return cls.coded(cohort.X, cohort.schema.n_levels, cohort.weight, columns, every_label)
+
+    @classmethod
+    def coded(
+        cls,
+        X: Floats,
+        n_levels: Ints,
+        weight: Floats,
+        columns: Ints,
+        every_label: Ints | None = None,
+    ) -> "Design":
+        """The same for a matrix. Those in `every_label` keep the first of three or more labels."""
+        labels = n_levels[columns]
+        in_full = (labels > 2) & np.isin(columns, [] if every_label is None else every_label)
+        widths = np.where(labels > 0, labels - 1 + in_full, 1)
         feature = np.repeat(columns, widths)
-        place = np.arange(len(feature)) - np.repeat(np.cumsum(widths) - widths, widths)
-        level = np.where(n_levels[feature] > 0, place + 1, -1)
-        Z = cohort.X.T[feature]
-        known, coded = ~np.isnan(Z), level >= 0
-        Z[coded] = Z[coded] == level[coded, None]
-        Z[~known] = 0.0
-        counted = known & (weight > 0)
-        varies = Z.max(axis=1, where=counted, initial=-np.inf) > Z.min(
-            axis=1, where=counted, initial=np.inf
+        job = f"A linear fit of {len(feature):,} columns to {len(X):,} rows"
+        require_memory(8 * len(feature) * len(X), job, "Use fewer features, or merge rare labels.")
+        level = np.arange(len(feature)) + np.repeat(labels - np.cumsum(widths), widths)
+        Z, centre, scale = np.ascontiguousarray(X.T[feature]), *np.zeros((2, len(feature)))
+        _standardize(Z, level, weight / weight.sum(), centre, scale)
+        varies = slice(None) if scale.all() else scale > 0
+        return cls(
+            Z[varies], feature[varies], level[varies], centre[varies], scale[varies], n_levels
         )
-        Z, known = Z[varies], known[varies]
-        centre = (Z @ weight) / (known @ weight)
-        Z = (Z - centre[:, None]) * known
-        scale = np.sqrt(Z**2 @ weight / weight.sum())
-        return cls(Z / scale[:, None], feature[varies], level[varies], centre, scale, n_levels)
 
     def terms(self, beta: Floats) -> tuple[Term, ...]:
         """The terms whose sum is `beta @ Z`."""
-        slope = beta / self.scale
-        terms: list[Term] = []
-        for j in np.unique(self.feature[beta != 0]):
-            own = np.flatnonzero(self.feature == j)
-            if self.n_levels[j]:
-                values = np.zeros(self.n_levels[j] + 1)
-                values[self.level[own]] = slope[own]
-                values[:-1] -= slope[own] @ self.centre[own]
-                terms.append(Levels(int(j), values))
-            else:
-                terms.append(Line(int(j), float(slope[own[0]]), float(self.centre[own[0]])))
+        slope, used = beta / self.scale, beta != 0
+        numbers = (
+            part[used & (self.level < 0)].tolist() for part in (self.feature, slope, self.centre)
+        )
+        terms: list[Term] = [Line(*line) for line in zip(*numbers, strict=True)]
+        for j in np.unique(self.feature[used & (self.level >= 0)]):
+            own, values = np.flatnonzero(self.feature == j), np.zeros(self.n_levels[j] + 1)
+            values[self.level[own]] = slope[own]
+            values[:-1] -= slope[own] @ self.centre[own]
+            terms.append(Levels(int(j), values))
         return tuple(terms)
 
 # %% ../../nbs/source/5_fitting/03_linear.ipynb #2ff5bd06
