@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from support import reference
 
-from survboost import PenalizedCox, surv
+from survboost import PenalizedCox, Screener, surv
 from survboost.datasets import load_dlbcl
 from survboost.likelihood import CoxLikelihood
 from survboost.survival.folds import SurvivalKFold
@@ -285,3 +285,28 @@ def test_labels_are_compared_with_the_first(alpha):
 def test_a_bad_parameter_is_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         PenalizedCox(**settings).fit(*patients())
+
+
+@pytest.mark.parametrize("penalty", ["lasso", "ridge"])
+def test_screening_inside_the_folds_stays_near_the_empty_model_on_noise(penalty):
+    inside, before = [], []
+    for seed in range(6):
+        X, y = np.random.default_rng(seed).normal(size=(80, 500)), patients(seed=100 + seed)[1]
+        screener = Screener("cox", k=15)
+        inside.append(PenalizedCox(penalty, screener=screener).fit(X, y).predict(X).std())
+        kept = screener.fit_transform(X, y)
+        before.append(PenalizedCox(penalty).fit(kept, y).predict(kept).std())
+    assert np.median(inside) < 0.25 < 0.7 < np.median(before)
+
+
+@pytest.mark.parametrize("alpha", ["auto", 0.01, 0])
+def test_the_size_with_the_best_held_out_likelihood_wins(alpha):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 200))
+    y = surv(rng.exponential(np.exp(-X[:, :3].sum(axis=1))), np.ones(150))
+    model = PenalizedCox("ridge", alpha=alpha, screener=Screener("cox", k=[1, 3, 140])).fit(X, y)
+    assert model.screening_size_ == 3 and model.selected_features_ == ["x0", "x1", "x2"]
+    assert model.history_.groupby("size")["validation"].max().idxmax() == 3
+    assert model.covariance_ is None and "p" not in model.summary()
+    alone = PenalizedCox("ridge", alpha=model.alpha_).fit(X[:, :3], y)
+    assert_allclose(model.coef_[:3], alone.coef_, atol=1e-7)
