@@ -1,0 +1,189 @@
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit, logit
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from sklearn.model_selection import GridSearchCV
+from support import shared_file
+
+from survboost.additive import AdditiveModel
+from survboost.splines import SmoothingSpline
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+every_family = pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+
+
+@pytest.fixture(scope="module")
+def prostate():
+    return json.loads(shared_file("reference/prostate.json").read_text(encoding="utf-8"))
+
+
+def sample(family, n=150, seed=0):
+    rng = np.random.default_rng(seed)
+    a = rng.uniform(-1, 1, n)
+    X = pd.DataFrame({"a": a, "b": (a + rng.normal(size=n)).round(1)})
+    eta = np.sin(3 * a) + 0.3 * X["b"]
+    draws = {
+        "gaussian": rng.normal(eta),
+        "binomial": rng.uniform(size=n) < expit(eta),
+        "poisson": rng.poisson(np.exp(eta)),
+    }
+    return X, draws[family]
+
+
+@pytest.mark.parametrize("which", range(6))
+def test_matches_gam_on_the_prostate_data(prostate, which):
+    case, data = [prostate["full_model"], *prostate["step_path"]][which], prostate["data"]
+    table = pd.DataFrame(data).astype({"gleason": "category"})
+    smooth, lines = np.atleast_1d(case["smooth"]).tolist(), np.atleast_1d(case["linear"] or [])
+    X = table[smooth + [name.replace("factor(gleason)", "gleason") for name in lines]]
+    model = AdditiveModel(dict(zip(smooth, np.add(case["df"], 1), strict=True))).fit(
+        X, data["lpsa"]
+    )
+    tests = model.summary().loc[smooth]
+    for source, tolerance in ("exact", 1e-6), ("r", 2e-3):
+        assert_allclose(model.predict(X), case[source]["fitted"], rtol=0, atol=tolerance)
+        assert_allclose(tests["npar_f"], case[source]["npar_f"], rtol=0, atol=tolerance)
+    assert_allclose(tests["p"], case["r"]["npar_p"], rtol=0, atol=2e-3)
+    assert_allclose(model.deviance_, case["exact"]["rss"], rtol=0, atol=1e-6)
+    assert model.df_residual_ == case["exact"]["df_residual"]
+
+
+def test_the_search_follows_the_reference_path(prostate):
+    data = pd.DataFrame(prostate["data"])
+    X = data[["lcavol", "lweight", "lcp", "pgg45"]]
+    steps = AdditiveModel(df=5, stepwise=[1, 2, 3, 5]).fit(X, data["lpsa"]).steps_
+    expected = [step["exact"]["step_aic"] for step in prostate["step_path"]]
+    assert_allclose(steps["aic"], expected, rtol=0, atol=1e-6)
+
+
+@every_family
+def test_the_search_adds_a_curve_and_ends_where_no_move_helps(family):
+    X, y = sample(family, n=400)
+    model = AdditiveModel(df=1, family=family, stepwise=[1, 2, 5]).fit(X, y)
+    assert model.df_["a"] == 5 and model.steps_["aic"].is_monotonic_decreasing
+    again = AdditiveModel(model.df_.to_dict(), family=family).fit(X, y)
+    assert_allclose(again.predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_lines_are_a_generalized_linear_model(family):
+    X, y = sample(family)
+    ours = AdditiveModel(df=2, family=family).fit(X, y).predict(X)
+    settings = {"solver": "newton-cholesky", "tol": 1e-12}
+    if family == "binomial":
+        theirs = LogisticRegression(C=1e12, **settings).fit(X, y).predict_proba(X)[:, 1]
+    else:
+        theirs = PoissonRegressor(alpha=0, **settings).fit(X, y).predict(X)
+    assert_allclose(ours, theirs, atol=1e-7)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_each_curve_is_the_spline_of_its_working_residuals(family):
+    X, y = sample(family)
+    weight, offset = np.linspace(0.5, 2, 150), np.linspace(-0.3, 0.3, 150)
+    model = AdditiveModel({"a": 5, "b": 3}, family=family).fit(X, y, weight, offset)
+    mu, terms = model.predict(X, offset), model.explain(X)
+    eta, variance = (logit(mu), mu * (1 - mu)) if family == "binomial" else (np.log(mu), mu)
+    assert_allclose(model.intercept_ + terms.sum(axis=1) + offset, eta, atol=1e-12)
+    for name, df in model.df_.items():
+        spline = SmoothingSpline(df).fit(
+            X[name], terms[name] + (y - mu) / variance, weight * variance
+        )
+        assert_allclose(spline.predict(X[name]), terms[name], atol=1e-6)
+    with pytest.raises(ValueError, match="offset"):
+        model.predict(X)
+
+
+@every_family
+def test_the_test_of_a_curve_holds_its_level_roughly(family):
+    rng, p = np.random.default_rng(0), []
+    for _ in range(60):
+        x = rng.uniform(-1, 1, 120)
+        draws = {"gaussian": rng.normal(x), "binomial": rng.uniform(size=120) < expit(x)}
+        y = draws.get(family, rng.poisson(np.exp(x + 1)))
+        p.append(AdditiveModel(family=family).fit(x[:, None], y).summary()["p"].iloc[0])
+    assert 0.3 < np.mean(p) < 0.6 and np.mean(np.array(p) < 0.05) < 0.17
+
+
+def test_standard_errors_of_one_curve_are_those_of_its_leverages():
+    x = np.linspace(0, 1, 101)
+    y = np.random.default_rng(0).normal(np.sin(6 * x))
+    model = AdditiveModel(df=6).fit(x[:, None], y)
+    variance = model.deviance_ / 95 * (SmoothingSpline(df=6).fit(x, y).leverage_ - 1 / 101)
+    assert_allclose(model.effect("x0")["se"], np.sqrt(variance))
+
+
+@every_family
+def test_order_copies_shifts_and_scales_change_nothing(family):
+    X, y = sample(family)
+    X = X.mask(X > 1.8).assign(group=np.tile(["u", "v", "w"], 50))
+    weight = np.random.default_rng(1).integers(0, 4, 150)
+    model = AdditiveModel(family=family).fit(X, y, weight)
+    rows, moved = np.repeat(np.arange(150), weight)[::-1], X.assign(a=1e3 - 1e-3 * X["a"])
+    other = AdditiveModel(family=family).fit(moved.iloc[rows], y[rows])
+    assert_allclose(other.predict(moved), model.predict(X), atol=1e-6)
+    assert_allclose(other.summary(), model.summary(), atol=1e-5)
+
+
+def test_awkward_columns_fit():
+    X, y = sample("gaussian")
+    X = X.assign(flag=X["a"] > 0, three=np.arange(150) % 3)
+    expected = AdditiveModel().fit(X, y)
+    more = X.assign(flat=2.0, empty=np.nan, label="u", twin=X["flag"])
+    model = AdditiveModel().fit(more, y)
+    assert model.df_.tolist() == [4, 4, 2, 3, 1, 1, 1, 2]
+    assert model.df_residual_ == expected.df_residual_
+    assert_allclose(model.predict(more[more.columns[::-1]]), expected.predict(X), atol=1e-8)
+    assert not model.effect("flat")["effect"].any()
+    assert np.isfinite(AdditiveModel().fit(twins := X.assign(twin=X["a"]), y).predict(twins)).all()
+
+
+@pytest.mark.parametrize("level", [0.0, 3.0, 1e9])
+def test_a_constant_response_is_fitted_and_not_tested(level):
+    X, _ = sample("gaussian")
+    model = AdditiveModel().fit(X, np.full(150, level))
+    assert_allclose(model.predict(X), level, atol=1e-12)
+    assert model.summary()["p"].isna().all()
+
+
+@pytest.mark.parametrize("df", [2, 4])
+def test_separation_gives_a_finite_fit_and_says_so(df):
+    X, _ = sample("binomial", n=60)
+    with pytest.warns(ConvergenceWarning, match="perfectly"):
+        model = AdditiveModel(df, family="binomial").fit(X, X["a"] > 0)
+    assert ((model.predict(X) > 0.5) == (X["a"] > 0)).all()
+
+
+def test_works_in_a_grid_search_and_pickles():
+    X, y = sample("gaussian")
+    search = GridSearchCV(AdditiveModel(), {"df": [2, 5]}, cv=3).fit(X, y)
+    assert search.best_params_ == {"df": 5}
+    assert_allclose(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "message"),
+    [
+        ({"df": 1.5}, {}, "df must be 1"),
+        ({"df": {"c": 3}}, {}, "'c'"),
+        ({"df": {"a": "smooth"}}, {}, "df of 'a'"),
+        ({"df": 150}, {}, "degrees of freedom"),
+        ({"family": "gamma"}, {}, "family"),
+        ({"family": "binomial"}, {}, "outside 0 to 1"),
+        ({"family": "poisson"}, {}, "negative"),
+        ({"stepwise": True}, {}, "list of df"),
+        ({}, {"sample_weight": np.full(150, 1 / 150)}, "do not normalize"),
+        ({}, {"y": np.full(150, np.nan)}, "y is missing"),
+        ({}, {"y": pd.Series(np.arange(150.0))[::-1]}, "order"),
+    ],
+)
+def test_bad_input_is_named(settings, arguments, message):
+    X, y = sample("gaussian")
+    with pytest.raises(ValueError, match=message):
+        AdditiveModel(**settings).fit(**{"X": X, "y": y, **arguments})
