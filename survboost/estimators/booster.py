@@ -21,6 +21,7 @@ from ..fitting.stopping import MOST_STEPS, Boosted, advance, boost, history_of, 
 from ..inputs.cohort import Cohort
 from ..inputs.outcome import Outcome
 from ..inputs.vectors import check_choice, check_number
+from ..model.terms import ensure
 
 # %% ../../nbs/source/6_estimators/02_booster.ipynb #b230cf9e
 class Booster(SurvivalEstimator):
@@ -93,6 +94,11 @@ class Booster(SurvivalEstimator):
         matrix, rows = model.read(X)
         known = self._offset(offset, rows)
         return (score + known for score in model.staged(matrix))
+
+    def _check(self) -> None:
+        super()._check()
+        steps = len(self.model_.stages) - 1
+        ensure(self.n_estimators_ == steps < len(self.history_), "the history misses the steps")
 
     def _headline(self) -> str:
         capped = self.n_estimators == "auto" and len(self.history_) > MOST_STEPS

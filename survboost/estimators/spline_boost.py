@@ -6,21 +6,26 @@
 __all__ = ['relative_influence', 'SplineBoost']
 
 # %% ../../nbs/source/6_estimators/03_spline_boost.ipynb #51eec9cb
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..compiled import Floats, Ints
-from .base import weighted_spread
+from .base import Fit, weighted_spread
 from .booster import Booster
 from ..fitting.boosting import Learner, Recipe
+from ..fitting.interactions import read_pairs, with_surfaces
 from ..fitting.losses import Loss
 from ..fitting.preparation import Plan
 from ..inputs.cohort import Cohort
 from ..inputs.vectors import check_number
 from ..learners.spline_learner import SplineLearner
 from ..model.fitted import Model
-from ..model.terms import Curve
+from ..model.surface import Surface
+from ..model.terms import Curve, merged
 
 # %% ../../nbs/source/6_estimators/03_spline_boost.ipynb #cb156a9e
 def relative_influence(model: Model, X: Floats, weight: Floats) -> Floats:
@@ -44,7 +49,32 @@ def relative_influence(model: Model, X: Floats, weight: Floats) -> Floats:
         influence[j] = np.sqrt(np.maximum(variance, 0.0))
     return influence
 
-# %% ../../nbs/source/6_estimators/03_spline_boost.ipynb #bca7b567
+# %% ../../nbs/source/6_estimators/03_spline_boost.ipynb #138dcfa1
+def _surface_sizes(fit: Fit) -> pd.Series:
+    cohort, names = fit.fold.cohort, fit.fold.cohort.schema.index
+    surfaces = merged(t for t in chain.from_iterable(fit.stages) if isinstance(t, Surface))
+    sides = [names[[surface.features[k] for surface in surfaces]] for k in range(2)]
+    sizes = [weighted_spread(surface.predict(cohort.X), cohort.weight) for surface in surfaces]
+    pairs = pd.MultiIndex.from_arrays(sides, names=["first", "second"])
+    return pd.Series(sizes, pairs, np.float64, "importance").sort_values(
+        ascending=False, kind="stable"
+    )
+
+
+def _surface_table(model: Model, grids: list[pd.Index]) -> pd.DataFrame:
+    columns = model.schema.positions([grid.name for grid in grids])
+    coded = [
+        np.arange(len(grid)) if model.schema.n_levels[j] else grid.to_numpy()
+        for j, grid in zip(columns, grids, strict=True)
+    ]
+    mesh = dict(zip(columns, np.meshgrid(*coded, indexing="ij"), strict=True))
+    values = np.zeros((len(grids[0]), len(grids[1])))
+    for term in model.terms:
+        if isinstance(term, Surface) and set(term.features) == set(columns):
+            values += term.at(*(mesh[j].ravel() for j in term.features)).reshape(values.shape)
+    return pd.DataFrame(values, *grids)
+
+# %% ../../nbs/source/6_estimators/03_spline_boost.ipynb #98fd99e7
 class SplineBoost(Booster):
     """Componentwise smoothing-spline boosting of the Cox model (Li and Luan 2005).
 
@@ -54,6 +84,9 @@ class SplineBoost(Booster):
         Degrees of freedom of each step's spline, counting the constant. 2 is a straight line.
     learning_rate : float
         The share of each step that is taken.
+    interactions : int or list of pairs of names
+        Smooth surfaces in two features, which compete with the single features at each step:
+        how many pairs to find, or which pairs to offer.
     n_estimators : int or "auto"
         The number of steps. "auto" follows `stopping`, up to 5,000.
     stopping : {"cv", "holdout", "plateau"}
@@ -86,16 +119,21 @@ class SplineBoost(Booster):
     Attributes
     ----------
     feature_importances_ : Series
-        The paper's relative influence.
+        The paper's relative influence. A surface counts half towards each of its features.
+    interactions_ : Series
+        The standard deviation of each surface in use, by its pair of features, largest first.
     n_estimators_, history_, screening_size_, selected_features_
         See `Booster` and `SurvivalEstimator`.
     """
+
+    interactions_: pd.Series
 
     def __init__(
         self,
         *,
         df: float = 4,
         learning_rate: float = 0.05,
+        interactions: Any = 0,
         n_estimators: int | str = "auto",
         stopping: str = "cv",
         validation_fraction: float = 0.2,
@@ -111,6 +149,7 @@ class SplineBoost(Booster):
         verbose: bool = True,
     ) -> None:
         self.df, self.learning_rate, self.n_estimators = df, learning_rate, n_estimators
+        self.interactions = interactions
         self.stopping, self.validation_fraction = stopping, validation_fraction
         self.loss, self.ties, self.mandatory = loss, ties, mandatory
         self.imputer, self.screener, self.cv, self.warm_start = imputer, screener, cv, warm_start
@@ -122,7 +161,26 @@ class SplineBoost(Booster):
         def learner(fold: Cohort, loss: Loss, columns: Ints) -> Learner:
             return SplineLearner(fold.X, fold.schema, loss.weight, columns, self.df)
 
-        return Recipe(self._loss(cohort), learner, self.learning_rate)
+        additive = Recipe(self._loss(cohort), learner, self.learning_rate)
+        pairs = read_pairs(0 if self.interactions is None else self.interactions, cohort.schema)
+        return with_surfaces(additive, pairs, plan.mandatory, self.df) if pairs else additive
+
+    def _fit(self, cohort: Cohort, plan: Plan) -> Fit:
+        fit = super()._fit(cohort, plan)
+        return replace(fit, attributes={**fit.attributes, "interactions_": _surface_sizes(fit)})
+
+    def surface(self, first: Any, second: Any) -> pd.DataFrame:
+        """What two features add to the score together, beyond their own `effect` curves.
+
+        Returns
+        -------
+        DataFrame
+            A row for each value of `first` and a column for each value of `second`.
+        """
+        grids = [
+            pd.Index(self.effect(name)["value"].dropna(), name=name) for name in (first, second)
+        ]
+        return _surface_table(self.model_, grids)
 
     def _importances(self, model: Model, cohort: Cohort) -> Floats:
         return relative_influence(model, cohort.X, cohort.weight)

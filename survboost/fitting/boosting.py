@@ -92,10 +92,10 @@ class Run:
         bag = None
         if self.recipe.subsample < 1:
             bag = self._present[draw_subjects(self._subject, self._rng, self.recipe.subsample) > 0]
-        term, values = self.learner.step(self._slope, bag, self._rng)
+        term, values = self.learner.step(self.slope, bag, self._rng)
         size = self.recipe.learning_rate
         if self.recipe.line_search:
-            size *= line_search(self.loss, self.score, self._slope, values)
+            size *= line_search(self.loss, self.score, self.slope, values)
         before, self.score = self.score, self.score + size * values
         if self.recipe.out_of_bag:
             self._record_out_of_bag(bag, before)
@@ -108,12 +108,12 @@ class Run:
         if len(self._beta):
             Z = self._design.Z
             boosted = self.score - self._beta @ Z
-            beta, self._slope = newton(self.loss, Z, boosted, self._beta)
+            beta, self.slope = newton(self.loss, Z, boosted, self._beta)
             change = self._design.terms(beta - self._beta)
             self._beta, self.score = beta, boosted + beta @ Z
         else:
-            self._slope = self.loss.sweep(self.score)
-        self.train.append(self._slope.loglik)
+            self.slope = self.loss.sweep(self.score)
+        self.train.append(self.slope.loglik)
         if self.held_loss is not None:
             self.held.append(self.held_loss.sweep(self.score).loglik)
         return change

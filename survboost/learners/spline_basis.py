@@ -213,7 +213,7 @@ def _prepare_block(
 # %% ../../nbs/source/4_learners/10_spline_basis.ipynb #20bf8afe
 def prepare_smoothers(X: Floats, weight: Floats, columns: Ints, df: float) -> Smoothers:
     """A smoother of `df` degrees of freedom for each of `columns`, from rows of positive weight."""
-    n, p, most = len(X), len(columns), min(max(12, math.ceil(3 * df)), MISSING)
+    n, p, most = len(X), len(columns), min(max(16, math.ceil(4 * df)), MISSING)
     job = f"Spline boosting on {n:,} rows and {p:,} features"
     require_memory(p * (n + 210 * most), job, "Keep fewer features with screener=.")
     out = Smoothers(

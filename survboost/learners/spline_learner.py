@@ -67,7 +67,7 @@ def _smooth(x: Floats, gradient: Floats, s: Smoothers, j: int, work: Floats) -> 
 def _fit_curve(
     x: Floats, gradient: Floats, weight: Floats, s: Smoothers, j: int
 ) -> tuple[Floats, float, Floats]:
-    """The centred fit of smoother `j`: its cubics, its value at NaN, and each row's value."""
+    """The centred fit of smoother `j`: its cubics, its value at NaN, and its rows."""
     work, cubics, values = (
         np.zeros((s.pieces[j] + 3, 8)),
         np.zeros((s.pieces[j], 4)),
@@ -211,7 +211,7 @@ class SplineLearner:
             handicap=chance_gain(spent[keep] - 1) ** -0.5,
             bound=np.full(len(keep), np.inf),
             slot=np.zeros(len(keep), dtype=np.int64),
-            ring=np.zeros((min(1 + len(keep) // 64, 64), len(X))),
+            ring=np.zeros((min(1 + len(keep) // 16, 64), len(X))),
             inverse_weight=1 / np.where(weight > 0, weight, np.inf),
         )
 
@@ -226,6 +226,14 @@ class SplineLearner:
         j, evaluated = _choose(self._XT, slope.gradient, self._smoothers, contest, now)
         self.evaluated, self.strength = self.evaluated + evaluated, contest.bound[j] ** 2
         return self._fit(j, slope.gradient)
+
+    def strongest(self, slope: Sweep) -> Ints:
+        """All the usable columns, in order of how well they fit `slope.gradient`."""
+        contest = self._contest
+        fits = np.array(
+            [self._fit(j, slope.gradient)[1] @ slope.gradient for j in range(len(self.columns))]
+        )
+        return self.columns[np.argsort(-(fits * contest.handicap**2).round(9), kind="stable")]
 
     def _fit(self, j: int, gradient: Floats) -> tuple[Term, Floats]:
         contest, s = self._contest, self._smoothers

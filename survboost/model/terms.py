@@ -79,6 +79,7 @@ class MainEffect(Term):
 
     def check(self, schema: Schema) -> None:
         ensure(0 <= self.feature < len(schema), "a term uses a feature that does not exist")
+        ensure(all(np.isfinite(part).all() for part in vars(self).values()), "a term is not finite")
 
 # %% ../../nbs/source/3_model/01_terms.ipynb #940a4d54
 @dataclass(frozen=True, eq=False)

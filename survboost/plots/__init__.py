@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['COLORS', 'plot_contributions', 'plot_effect', 'plot_effect_band', 'plot_effects', 'plot_importances',
-           'plot_kaplan_meier', 'plot_risk_groups', 'plot_stability', 'plot_stopping', 'plot_survival',
+           'plot_kaplan_meier', 'plot_risk_groups', 'plot_surface', 'plot_stability', 'plot_stopping', 'plot_survival',
            'plot_survival_band', 'plot_terms']
 
 # %% ../../nbs/source/7_evaluation/49_plots.ipynb #e5ea9708
@@ -18,6 +18,7 @@ from survboost.plots.models import (
     plot_survival,
 )
 from .style import COLORS
+from .surfaces import plot_surface
 from survboost.plots.uncertainty import (
     plot_effect_band,
     plot_stability,
@@ -35,6 +36,7 @@ _all_ = [
     "plot_importances",
     "plot_kaplan_meier",
     "plot_risk_groups",
+    "plot_surface",
     "plot_stability",
     "plot_stopping",
     "plot_survival",
