@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..compiled import Bools, Floats, Ints
-from .censoring import Censoring, read_horizon, read_horizons
+from ..survival.censoring import Censoring, read_horizon, read_horizons
 from ..survival.concordance import control_pairs, outranking, read_scored, share
 from ..survival.risk_sets import RiskSets
 

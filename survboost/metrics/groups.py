@@ -16,7 +16,7 @@ from ..compiled import Floats, require_memory
 from ..inputs.labels import encode, listed, row_labels
 from ..inputs.outcome import read_outcome
 from ..inputs.vectors import Rows, check_number, read_vector
-from .censoring import product_limit
+from ..survival.censoring import product_limit
 from ..survival.risk_sets import RiskSets
 from ..survival.sweep import over_rows, over_times
 

@@ -18,7 +18,7 @@ from scipy.special import ndtri
 from ..compiled import Floats, Ints
 from ..inputs.outcome import Outcome, read_outcome
 from ..inputs.vectors import check_number, read_weights, require_numbers
-from survboost.metrics.censoring import (
+from survboost.survival.censoring import (
     Censoring,
     product_limit,
     read_horizon,
