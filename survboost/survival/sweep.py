@@ -150,11 +150,10 @@ def _efron_means(others: float, dying: float, d: float) -> tuple[float, ...]:
 
 @kernel
 def _over_events(values: Floats, event: Bools, own: Ints, m: int) -> Floats:
-    out = np.zeros(m)
+    out = np.zeros(m + 1)  # the last cell takes the other rows: a branch would be guessed wrong
     for i in range(len(values)):
-        if event[i]:
-            out[own[i]] += values[i]
-    return out
+        out[m + event[i] * (own[i] - m)] += values[i]
+    return out[:m]
 
 # %% ../../nbs/source/2_survival/02_sweep.ipynb #46a92626
 _TINY = 1e-200
@@ -218,7 +217,7 @@ def cox_sweep(
         risk, lower = _risks(score, weight, shift)
         others = over_rows(risk, enter, own, strata, delayed)
         dying = _over_events(risk, event, own, m)
-        terms, waiting = np.zeros((m if q else 0, 6)), False
+        terms, waiting, product = np.zeros((m if q else 0, 6)), False, 1.0
         for k in range(m):
             total = others[k] + dying[k]
             if mass[k] == 0 or hazard[k] > 0 or (total < _TINY and lower > -np.inf):
@@ -229,20 +228,26 @@ def cox_sweep(
             if count[k] > 1:
                 log_u, u1, bu1, u2, bu2, bbu2 = _efron_means(others[k], dying[k], count[k])
             inverse = 1.0 / total
-            loglik += mass[k] * (log_u - math.log(total))
+            loglik += mass[k] * log_u
+            if mass[k] == 1 and 1e-50 < total < 1e50 and 1e-200 < product < 1e200:
+                product *= total  # one logarithm serves many event times
+            else:
+                loglik -= mass[k] * math.log(total) + (math.log(product) if product != 1 else 0.0)
+                product = 1.0
             hazard[k], shifts[k] = mass[k] * inverse * u1, shift
             others[k], dying[k] = hazard[k], mass[k] * inverse * bu1
             if q:
                 terms[k, 0], terms[k, 1], terms[k, 2] = inverse, u1, bu1
                 terms[k, 3], terms[k, 4], terms[k, 5] = u2, bu2, bbu2
+        loglik -= math.log(product)
         expected = over_times(others, enter, own, strata, delayed)
         for i in range(n):
-            if event[i] and dying[own[i]] > 0:
-                expected[i] += dying[own[i]]
-                loglik += weight[i] * (score[i] - shift)
-                gradient[i] += weight[i]
-            expected[i] *= risk[i]
-            gradient[i] -= expected[i]
+            share = dying[min(own[i], m - 1)] if m else 0.0
+            counted = event[i] & (share > 0)  # a factor rather than a branch, for speed
+            own_part = weight[i] * (score[i] - shift)
+            loglik += own_part if counted else 0.0
+            expected[i] = risk[i] * (expected[i] + counted * share)
+            gradient[i] += counted * weight[i] - expected[i]
             curvature[i] += expected[i]
         for c in range(q):
             _differentiate(
