@@ -140,3 +140,25 @@ def test_columns_of_a_frame_are_picked_by_time():
     table = pd.DataFrame({3.0: [0.1, 0.2, 0.3, 0.9], 1.0: [0.5, 0.6, 0.7, 1.0]})
     assert metrics.brier_score(y, table, 1).item() == pytest.approx((0.25 + 0.16 + 0.09) / 4)
     assert metrics.integrated_brier_score(y, table) == pytest.approx((0.125 + 0.0375) / 2)
+
+
+@pytest.mark.parametrize("case", R["hazards"])
+def test_likelihood_slope_and_proportional_hazards_match_r(case):
+    (y, risk, weight), ties = unpack(case), case["ties"]
+    events = np.sum(y["event"] * (1 if weight is None else np.array(weight)))
+    gain = metrics.partial_likelihood_gain(y, case["slope"] * risk, weight, ties=ties)
+    assert gain * events == pytest.approx(case["gain"], abs=1e-9)
+
+    ours = metrics.calibration_slope(y, risk, weight, ties=ties)
+    assert ours.slope == pytest.approx(case["slope"], abs=1e-6)
+    if not case["weighted"]:
+        assert ours.se == pytest.approx(case["se"], abs=1e-6)
+    if case["weighted"] or case["data"] == "cgd":  # fractional weights, or an id
+        robust = metrics.calibration_slope(*unpack(case, True), ties=ties)
+        assert robust.se == pytest.approx(case["robust_se"], abs=1e-6)
+
+    residuals = metrics.schoenfeld_residuals(y, risk, weight, ties=ties)["residual"]
+    np.testing.assert_allclose(np.sort(residuals), case["schoenfeld"], atol=1e-6, rtol=0)
+    for transform in ("km", "identity", "log"):
+        test = metrics.proportional_hazards_test(y, risk, weight, transform=transform, ties=ties)
+        assert test.chisq == pytest.approx(case[transform], abs=1e-6), transform

@@ -16,21 +16,25 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from sklearn.utils.validation import check_is_fitted
 
 from ..inputs.table import Schema, read_table
 from ..inputs.vectors import check_number
 from .style import BLUE, GREY, GUIDE, VERMILION, axes, legend, literal, series_style
 
 # %% ../../nbs/source/7_evaluation/31_model_plots.ipynb #7af09419
+def _nothing(ax: Axes) -> Any:
+    ax.text(0.5, 0.5, "The model uses no feature", ha="center", transform=ax.transAxes)
+    return ax
+
+
 def _bars(values: pd.Series, colors: Any, xlabel: str, ax: Axes | None) -> Axes:
     ax = axes(ax, xlabel, "Feature", height=1.2 + 0.2 * max(len(values), 4))
     places = np.arange(len(values))
     ax.barh(places, values.to_numpy(), color=colors)
     ax.set_yticks(places, [literal(name) for name in values.index])
     ax.set_ylim(max(len(values), 1) - 0.4, -0.6)
-    if values.empty:
-        ax.text(0.5, 0.5, "The model uses no feature", ha="center", transform=ax.transAxes)
-    return ax
+    return _nothing(ax) if values.empty else ax
 
 
 def _largest(values: pd.Series, top: int) -> pd.Series:
@@ -54,6 +58,7 @@ def plot_importances(model: Any, *, top: int = 15, ax: Axes | None = None) -> Ax
     -------
     matplotlib Axes
     """
+    check_is_fitted(model)
     return _bars(_largest(model.feature_importances_, top), BLUE, "Importance", ax)
 
 # %% ../../nbs/source/7_evaluation/31_model_plots.ipynb #fcb768b8
@@ -70,7 +75,7 @@ def _draw_levels(ax: Axes, effect: pd.DataFrame) -> None:
     ends = effect.get("lower", 0), effect.get("upper", effect["effect"])
     ax.vlines(places, *ends, color=BLUE, linewidth=1)
     ax.plot(places, effect["effect"], "o", color=BLUE)
-    slant = {"rotation": 45, "ha": "right"} if sum(map(len, labels)) > 20 else {}
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, labels)) > 20 else {}
     ax.set_xticks(places, labels, **slant)
     ax.set_xlim(-0.5, len(labels) - 0.5)
 
@@ -79,11 +84,10 @@ def _draw_curve(ax: Axes, effect: pd.DataFrame) -> None:
     known = effect["value"].notna()
     ax.plot(effect["value"][known].astype(float), effect["effect"][known], color=BLUE)
     if "lower" in effect:
-        band = effect.loc[known, ["value", "lower", "upper"]].to_numpy(dtype=float).T
-        ax.fill_between(*band, color=BLUE, alpha=0.2, linewidth=0)
+        x, low, high = effect.loc[known, ["value", "lower", "upper"]].to_numpy(dtype=float).T
+        ax.fill_between(x, low, high, color=BLUE, alpha=0.2, linewidth=0)
     for level in effect["effect"][~known]:
         legend(ax, {"missing": ax.axhline(level, linewidth=1, **series_style(1))})
-    ax.margins(y=0.1)
 
 
 def draw_effect(ax: Axes, effect: pd.DataFrame, schema: Schema, name: Any, X: Any) -> Axes:
@@ -95,6 +99,7 @@ def draw_effect(ax: Axes, effect: pd.DataFrame, schema: Schema, name: Any, X: An
         if X is not None:
             _rug(ax, schema, name, X)
     ax.axhline(0, **GUIDE)
+    ax.margins(y=0.1)
     return ax
 
 # %% ../../nbs/source/7_evaluation/31_model_plots.ipynb #e98ad0fa
@@ -148,6 +153,7 @@ def plot_effects(
     -------
     matplotlib Figure
     """
+    check_is_fitted(model)
     chosen = _largest(model.feature_importances_, top).index if names is None else names
     return effect_grid(
         lambda name, panel: plot_effect(model, name, X, ax=panel), chosen, columns, ax
@@ -160,9 +166,7 @@ def effect_grid(draw: Callable[[Any, Axes], Any], names: Any, columns: int, ax: 
         raise ValueError("names must be a list of features. Pass the rows for the rug as X=.")
     names = list(names)
     if not names:
-        raise ValueError(
-            "There is no effect to draw: the model uses no feature, or names is empty."
-        )
+        return _nothing(axes(None if ax is None else np.ravel(ax)[0], "Feature", "Effect")).figure
     panels = _grid(len(names), columns) if ax is None else list(np.ravel(ax))
     if len(panels) < len(names):
         raise ValueError(
@@ -170,11 +174,14 @@ def effect_grid(draw: Callable[[Any, Axes], Any], names: Any, columns: int, ax: 
         )
     for panel, name in zip(panels, names, strict=False):
         draw(name, panel)
+    shared_label = panels[0].get_ylabel()
     limits = np.array([panel.get_ylim() for panel in panels[: len(names)]])
     for panel in panels[: len(names)]:
         panel.set_ylim(limits.min(), limits.max())
-        if ax is None and not panel.get_subplotspec().is_first_col():
+        if ax is None:
             panel.set_ylabel("")
+    if ax is None:
+        panels[0].figure.supylabel(shared_label, fontsize="medium")
     return panels[0].figure
 
 
@@ -200,6 +207,9 @@ def plot_stopping(model: Any, *, ax: Axes | None = None) -> Axes:
     -------
     matplotlib Axes
     """
+    check_is_fitted(model)
+    if not hasattr(model, "n_estimators_"):
+        raise ValueError(f"plot_stopping needs a boosted model, not a {type(model).__name__}.")
     gains = model.history_ - model.history_.iloc[0]
     is_cox = getattr(model, "loss", "cox") == "cox"
     ax = axes(ax, "Step", "Gain in log likelihood per event" if is_cox else "Fall in the loss")

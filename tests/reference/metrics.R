@@ -40,10 +40,14 @@ hazards <- function(d, case) {
   fit <- coxph(y ~ risk + strata(s), d, weights = w, ties = case$ties, robust = FALSE, x = TRUE,
                control = coxph.control(eps = 1e-12, toler.chol = 1e-14))
   zph <- function(transform) cox.zph(fit, transform)$table[1, "chisq"]
+  # cox.zph's own "km" ignores the weights, so for weighted cases we hand it the weighted curve.
+  pooled <- survfit(y ~ 1, d, weights = w, se.fit = FALSE)
+  km <- function(t) 1 - c(1, pooled$surv)[findInterval(t, pooled$time, left.open = TRUE) + 1]
+  if (!case$weighted) km <- "km"
   d$unit <- if (is.null(d$id)) seq_len(nrow(d)) else d$id
   robust <- coxph(y ~ risk + strata(s), d, weights = w, ties = case$ties, cluster = unit)
   list(slope = unname(coef(fit)), se = sqrt(fit$var[1]), robust_se = sqrt(robust$var[1]),
-       gain = diff(fit$loglik), km = zph("km"), identity = zph("identity"), log = zph("log"),
+       gain = diff(fit$loglik), km = zph(km), identity = zph("identity"), log = zph("log"),
        schoenfeld = sort(unname(residuals(fit, "schoenfeld", weighted = FALSE))))
 }
 ties <- c("efron", "breslow")
