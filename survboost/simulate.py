@@ -168,7 +168,7 @@ def hsic_outcome(
         The outcome, as `surv` makes it.
     """
     _require_example(example)
-    _require_size(*X.shape, _USED)
+    _require_size(len(X), X.shape[1], _USED)
     if not isinstance(censoring, Real) or not 0 <= censoring < 1:
         raise ValueError(
             f"censoring must be a share from 0 to below 1, like 0.2; got {censoring!r}."

@@ -125,7 +125,7 @@ class Screener(Transformer, SelectorMixin, BaseEstimator):
         """Score the features and choose among them. The arguments are those of `screen`."""
         cohort = read_cohort(X, y, sample_weight, offset)
         size = self.sizes(cohort)[0]
-        if np.size(self.k) > 1:
+        if np.asarray(self.k).size > 1:
             raise ValueError(
                 f"k={self.k!r} offers several sizes, and only a model can choose between them. "
                 "Pass this Screener to one as screener=, or give a single k."

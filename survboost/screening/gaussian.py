@@ -73,7 +73,7 @@ def _first_wave(z: Floats, middle: float, frequency: float, wave: Floats) -> Non
 
 # %% ../../nbs/source/5_fitting/31_gaussian.ipynb #0bfaa490
 @vector_kernel
-def _project(wave: Floats, tile: Floats, sums: Floats) -> None:
+def _project(wave: Floats, tile: Floats, sums: np.ndarray) -> None:
     for group in range(len(tile) // 4):
         r = 4 * group
         c0 = c1 = c2 = c3 = s0 = s1 = s2 = s3 = 0.0
@@ -102,7 +102,7 @@ def _advance(wave: Floats, cosine: Floats, sine: Floats, share: Floats) -> compl
 
 # %% ../../nbs/source/5_fitting/31_gaussian.ipynb #a3ff83f5
 @kernel
-def _centred_size(mean: Floats, coefficient: Floats) -> tuple[float, float]:
+def _centred_size(mean: np.ndarray, coefficient: Floats) -> tuple[float, float]:
     trace = square = 0.0
     for k in range(1, len(coefficient)):
         trace += 2 * coefficient[k] * (1 - mean[k].real ** 2 - mean[k].imag ** 2)

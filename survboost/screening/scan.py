@@ -8,7 +8,6 @@ __all__ = ['BlockScorer', 'Method', 'read_methods', 'block_width', 'scan']
 # %% ../../nbs/source/5_fitting/35_scan.ipynb #dfd3c8b1
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -119,7 +118,7 @@ def _some_columns(table: Table, first: int, last: int) -> Table:
     return Table(table.values[:, first:last], schema, kept=table.kept)
 
 
-def _scan_task(scorer: BlockScorer, table: Table) -> Floats:
+def _scan_task(table: Table, scorer: BlockScorer) -> Floats:
     n, p = table.shape
     categorical, ordered = table.schema.n_levels > 0, np.array(table.schema.ordered)
     blocks = (slice(j, j + block_width(n)) for j in range(0, p, block_width(n)))
@@ -131,4 +130,4 @@ def scan(scorer: BlockScorer, table: Table, n_jobs: int | None = None) -> Floats
     n, p = table.shape
     width = block_width(n) * int(np.clip(p // block_width(n) // 16, 1, 128))
     tasks = (_some_columns(table, j, min(j + width, p)) for j in range(0, p, width))
-    return np.concatenate(in_parallel(partial(_scan_task, scorer), tasks, n_jobs))
+    return np.concatenate(in_parallel(_scan_task, tasks, n_jobs, scorer))

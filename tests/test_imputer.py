@@ -1,0 +1,120 @@
+"""NeighborImputer against a literal twin, on DLBCL, and under changes that must not matter."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.base import clone
+from support import shared_file
+
+from survboost import NeighborImputer, surv
+from survboost.datasets import load_dlbcl
+from survboost.inputs.cohort import read_cohort
+
+
+def gappy(seed, n=40, p=12):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(n, 3)) @ rng.normal(size=(3, p)) + rng.normal(size=(n, p))
+    return pd.DataFrame(values).mask(rng.random((n, p)) < 0.2).add_prefix("g")
+
+
+def literal(train, new, k):
+    z_train, z_new = ((X - train.mean()) / train.std(ddof=0) for X in (train, new))
+    correlation, filled = z_train.fillna(0).corr(), new.copy()
+    for name in train:
+        others = correlation[name].drop(name)
+        sign = np.sign(others[others.abs().nlargest(k).index])
+        old, guess = ((z[sign.index] * sign).mean(axis=1).fillna(0) for z in (z_train, z_new))
+        seen = train[name].notna()
+        slope = max(old[seen] @ z_train[name][seen], 0) / (old[seen] @ old[seen])
+        filled[name] = new[name].fillna(
+            train[name].mean() + train[name].std(ddof=0) * slope * guess
+        )
+    return filled
+
+
+@pytest.mark.parametrize("k, p", [(1, 12), (4, 12), (50, 12), (8, 270)])
+def test_it_matches_its_definition(k, p):
+    X = gappy(k, 60, p)
+    found = NeighborImputer(k).fit(X[:40]).transform(X[40:])
+    pd.testing.assert_frame_equal(found, literal(X[:40], X[40:], k), rtol=1e-9)
+
+
+@given(st.integers(0, 10_000))
+def test_order_units_and_weights(seed):
+    X, rng = gappy(seed), np.random.default_rng(seed)
+    weight = rng.integers(0, 4, len(X))
+    copies = X.iloc[rng.permutation(np.arange(len(X)).repeat(weight))]
+    filled = NeighborImputer(3).fit(copies).transform(X)
+    np.testing.assert_allclose(NeighborImputer(3).fit_transform(X, sample_weight=weight), filled)
+
+    unit = rng.choice([-1e6, 1e-3, 7], X.shape[1])
+    rescaled = NeighborImputer(3).fit(copies * unit + 5).transform(X * unit + 5)
+    np.testing.assert_allclose((rescaled - 5) / unit, filled, atol=1e-8)
+
+    cohort = read_cohort(X, surv(rng.integers(1, 5, len(X)), np.ones(len(X))))
+    in_fold = NeighborImputer(3).learn(cohort.with_weight(1.0 * weight[cohort.source]))
+    np.testing.assert_allclose(in_fold.fill(X.to_numpy()), filled)
+
+
+def test_labels_pass_through_and_odd_columns_are_filled():
+    X = gappy(0).assign(constant=[np.nan] + [2.5] * 39, empty=np.nan)
+    X = X.assign(text=["a", "b", None, "a"] * 10, kind=pd.Categorical(["u", "v"] * 20))
+    X["count"] = pd.array([None, *range(39)], dtype="Int64")
+    before, imputer = X.copy(), clone(NeighborImputer()).set_output(transform="pandas").fit(X)
+    new = X.assign(text=X["text"].replace("b", "unseen"))
+    filled = imputer.transform(new.iloc[:, ::-1].assign(extra=1))
+    assert list(filled) == list(X) and X.equals(before)
+    assert filled[["text", "kind"]].equals(new[["text", "kind"]])
+    assert filled.drop(columns="text").notna().all(axis=None)
+    assert (filled["constant"] == 2.5).all() and (filled["empty"] == 0).all()
+    pd.testing.assert_frame_equal(imputer.transform(new[4:5]), filled[4:5])
+    imputer.neighbors_.check(imputer.schema_)
+
+
+def test_one_column_or_none_to_fill():
+    assert NeighborImputer().fit_transform([[1], [np.nan], [5]]).tolist() == [[1], [3], [5]]
+    labels = pd.DataFrame({"sex": ["f", None, "m"]})
+    assert NeighborImputer().fit_transform(labels).equals(labels)
+
+
+def test_bad_input():
+    X = gappy(0)
+    with pytest.raises(ValueError, match="n_neighbors must be a whole number"):
+        NeighborImputer(0).fit(X)
+    with pytest.raises(ValueError, match="infinite in column 'g3'"):
+        NeighborImputer().fit(X).transform(X.assign(g3=np.inf))
+
+
+@pytest.mark.parametrize(
+    "field, damage",
+    [
+        ("numeric", lambda a: a[::-1]),
+        ("centre", lambda a: a * np.nan),
+        ("scale", lambda a: 0 * a),
+        ("nearest", lambda a: -a),
+        ("nearest", lambda a: a.astype(float)),
+        ("nearest", lambda a: a[:, 0]),
+        ("slope", lambda a: a[1:]),
+    ],
+)
+def test_damaged_neighbours_are_refused(field, damage):
+    imputer = NeighborImputer().fit(gappy(0))
+    damaged = replace(imputer.neighbors_, **{field: damage(getattr(imputer.neighbors_, field))})
+    with pytest.raises(ValueError, match="do not fit"):
+        damaged.check(imputer.schema_)
+
+
+def test_it_beats_the_mean_on_cells_that_dlbcl_really_measured():
+    missing = np.load(shared_file("data/external/dlbcl_imputed_mask.npz"))["imputed"]
+    truth = load_dlbcl()[0].mask(missing)
+    train, test = truth[:160], truth[160:]
+    hidden = (np.random.default_rng(0).random(test.shape) < 0.05) & test.notna().to_numpy()
+    filled = NeighborImputer().fit(train).transform(test.mask(hidden))
+    ours, mean = (
+        ((guess - test).to_numpy()[hidden] ** 2).mean() for guess in (filled, train.mean())
+    )
+    assert ours < 0.6 * mean

@@ -1,0 +1,351 @@
+"""Screener and screen: invariance, edges, bad input, p-values and scikit-learn habits."""
+
+import pickle
+import tracemalloc
+from itertools import permutations
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import false_discovery_control
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from survboost import NeighborImputer, Screener, screen, surv
+from survboost.datasets import load_cgd
+from survboost.inputs.cohort import read_cohort
+
+ON_RISK_SETS = ["kernel_logrank", "cox", "fast"]
+PLAIN_ONLY = ["hsic", "dc", "cris", "ccris"]
+METHODS = [*ON_RISK_SETS, *PLAIN_ONLY, "variance"]
+NOTHING = np.empty(0, dtype=np.int64)
+seeds = st.integers(0, 10_000)
+
+
+def study(seed=0, n=40, layered=False):
+    """Mixed features and heavily tied times; with `layered`, strata and entry times too."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "signal": rng.normal(size=n),
+            "gappy": np.where(rng.random(n) < 0.2, np.nan, rng.integers(0, 3, n)),
+            "binary": rng.integers(0, 2, n),
+            "constant": 0.1,
+            "label": rng.choice(["a", "b", "c", None], n),
+            "stage": pd.Categorical(rng.choice(6, n), ordered=True),
+        }
+    )
+    time = np.ceil(np.minimum(rng.exponential(3 * np.exp(-X["signal"])), 6))
+    event = (rng.random(n) < 0.7) | (np.arange(n) < 3)
+    if not layered:
+        return X, surv(time, event)
+    return X, surv(time, event, start=np.floor(time * rng.random(n)), strata=rng.integers(0, 2, n))
+
+
+def assert_same(ours, theirs):
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-7 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize("method", METHODS)
+@given(seeds, st.booleans())
+def test_row_order_absent_rows_and_units_change_nothing(method, seed, layered):
+    X, y = study(seed, layered=layered and method not in PLAIN_ONLY)
+    rng, scores = np.random.default_rng(seed), screen(X, y, method)
+    order = rng.permutation(len(X))
+    assert scores.equals(screen(X.iloc[order], y.iloc[order], method))
+
+    kept = (rng.random(len(X)) < 0.7) | (np.arange(len(X)) < 3)
+    assert screen(X[kept], y[kept], method).equals(screen(X, y, method, sample_weight=1.0 * kept))
+
+    numbers = ["signal", "gappy", "binary", "constant"]
+    moved = X.assign(**{name: X[name] * 1e-3 + 17.3 for name in numbers})
+    unit = np.where(X.columns.isin(numbers) & (method == "variance"), 1e-6, 1)
+    assert_same(screen(moved, y, method) / unit, scores)
+
+
+@pytest.mark.parametrize("method", [*ON_RISK_SETS, "cris", "ccris"])
+@given(seeds, st.booleans())
+def test_only_the_order_of_times_matters(method, seed, layered):
+    X, y = study(seed, layered=layered and method in ON_RISK_SETS)
+    warped = y.assign(**{name: np.expm1(y[name]) for name in ("time", "start") if name in y})
+    assert_same(screen(X, warped, method), screen(X, y, method))
+
+
+@pytest.mark.parametrize("method", ON_RISK_SETS)
+@given(seeds, st.booleans(), st.sampled_from([None, "binary"]))
+def test_whole_weights_are_copies_and_constant_offsets_cancel(method, seed, layered, known):
+    X, y = study(seed, layered=layered)
+    weight = np.random.default_rng(seed).integers(1, 4, len(X))
+    rows = np.arange(len(X)).repeat(weight)
+    copies = Screener(method, given=known).fit(X.iloc[rows], y.iloc[rows])
+    weighted = Screener(method, given=known).fit(X, y, weight, offset=np.full(len(X), 500.0))
+    assert_same(weighted.scores_, copies.scores_)
+    assert weighted.selected_features_ == copies.selected_features_
+
+
+@given(seeds)
+def test_cutting_rows_into_pieces_leaves_the_cox_score(seed):
+    X, y = study(seed)
+    X = X[["signal", "binary", "stage"]]
+    ids, middle = np.tile(np.arange(len(X)), 2), y["time"] / 2
+    pieces = surv(
+        np.r_[middle, y["time"]],
+        np.r_[np.zeros(len(X), bool), y["event"]],
+        start=np.r_[np.zeros(len(X)), middle],
+        id=ids,
+    )
+    assert_same(screen(X.iloc[ids], pieces, "cox"), screen(X, y, "cox"))
+    assert Screener().sizes(read_cohort(np.eye(80), pieces)) == [10]  # 40 subjects
+
+
+@pytest.mark.parametrize("method", [*METHODS, ["cox", "hsic", "dc"]])
+@given(seeds)
+def test_a_fold_ranks_as_if_its_held_out_rows_were_not_there(method, seed):
+    X, y = study(seed)
+    train = (X["stage"] != 2) & (X["label"] != "c") | (np.arange(len(X)) < 3)
+    cohort, screener, known = read_cohort(X, y), Screener(method), np.array([2])
+    fold = cohort.with_weight(1.0 * train.to_numpy()[cohort.source])
+    ranking = screener.rank(fold, known)
+    assert list(ranking) == list(screener.rank(read_cohort(X[train], y[train]), known))
+    assert sorted(ranking) == [0, 1, 3, 4, 5]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_blocks_workers_and_storage_change_nothing(method, tmp_path):
+    rng = np.random.default_rng(0)
+    values = rng.integers(0, 3, (200, 1500), dtype=np.int8)
+    y = surv(rng.integers(0, 30, 200), rng.random(200) < 0.6)
+    np.save(tmp_path / "X.npy", values)
+    scores = screen(values.astype(float), y, method)
+    assert scores.equals(screen(np.load(tmp_path / "X.npy", mmap_mode="r"), y, method, n_jobs=2))
+    assert_same(screen(values[:, -3:], y, method), scores.iloc[-3:])
+
+
+def test_a_memory_map_is_never_held_whole(tmp_path):
+    rng = np.random.default_rng(0)
+    X = np.memmap(tmp_path / "X", np.int8, "w+", shape=(2000, 10_000))
+    X[:] = rng.integers(0, 3, X.shape, dtype=np.int8)
+    y = surv(rng.exponential(size=2000), rng.random(2000) < 0.6)
+    screen(X[:, :5], y)  # compile outside the measurement
+    tracemalloc.start()
+    kept = Screener(k=10).fit_transform(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert kept.shape == (2000, 10) and peak < X.nbytes / 2
+
+
+def test_dask_gives_the_serial_result():
+    distributed = pytest.importorskip("distributed")
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 3000)), surv(rng.exponential(size=200), rng.random(200) < 0.6)
+    serial = screen(X, y)
+    cluster = distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    with cluster, distributed.Client(cluster) as client, joblib.parallel_config(backend="dask"):
+        assert screen(X, y, n_jobs=2).equals(serial)
+        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 0
+
+
+@pytest.mark.parametrize("method", [*METHODS, ["cox", "cris"]])
+def test_columns_without_information_score_zero_and_come_last(method):
+    X, y = study()
+    X = X.assign(empty=np.nan, one_label="a", once=[4.0] + [np.nan] * 39, twin=X["signal"])
+    screener = Screener(method, k=100).fit(X, y)
+    blank = ["constant", "empty", "one_label", "once"]
+    assert (screener.scores_[blank] == 0).all() and screener.selected_features_[-4:] == blank
+    place = screener.selected_features_.index
+    assert place("twin") == place("signal") + 1
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_two_labels_score_as_zeros_and_ones(method):
+    X, y = study()
+    scores = screen(X.assign(words=X["binary"].map({0: "no", 1: "yes"})), y, method)
+    assert scores["words"] == pytest.approx(scores["binary"], rel=1e-12)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "time, event",
+    [
+        ([3], [1]),
+        ([0, 0], [1, 1]),
+        ([2, 2, 2, 2, 2], [1, 1, 1, 1, 1]),
+        ([1, 2, 3, 4, 5], [0, 0, 0, 0, 1]),
+        ([0, 1e-300, 1, 1e300, 7], [1, 1, 0, 1, 0]),
+    ],
+)
+def test_degenerate_outcomes_and_wild_values_give_finite_scores(method, time, event):
+    X = pd.DataFrame(
+        {
+            "wild": [-1e150, 3, 1e150, 0, 1],
+            "close": 5 + np.array([0, 1, 0, 2, 1]) * 1e-15,
+            "tiny": np.array([3, -1, 4, 1, 5]) * 1e-300,
+            "label": list("abcab"),
+        }
+    )
+    assert np.isfinite(screen(X[: len(time)], surv(time, event), method)).all()
+
+
+@pytest.mark.parametrize("method", ON_RISK_SETS)
+def test_known_columns_may_separate_repeat_or_be_constant(method):
+    X, y = study()
+    X = X.assign(perfect=-np.log(y["time"]) + y["event"] / 100, twin=3 - 2 * X["signal"])
+    scores = screen(X, y, method, given=["perfect", "signal", "constant", "label"])
+    assert np.isfinite(scores).all() and scores["twin"] == 0
+    assert_same(screen(X, y, method, given="constant"), screen(X, y, method))
+    assert np.isfinite(screen(X, y, method, rounds=20)).all()
+
+
+def test_a_feature_that_only_names_the_stratum_has_no_cox_score():
+    X, y = study(layered=True)
+    site = np.where(y["strata"] == 0, 0.3, 0.7)
+    assert screen(X.assign(site=site), y, "cox")["site"] == 0
+
+
+def test_a_vote_counts_the_lists_that_a_feature_is_on():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 80)), surv(rng.exponential(size=60), rng.random(60) < 0.7)
+    methods = ["fast", "cris", "hsic"]
+    lists = sum(Screener(method, k=9).fit(X, y).get_support().astype(int) for method in methods)
+    assert list(np.floor(Screener(methods, k=9).fit(X, y).scores_)) == list(lists)
+
+
+def test_rounds_deal_out_the_conditional_rankings():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 30)), surv(rng.exponential(size=60), rng.random(60) < 0.7)
+    first = Screener(k=30).fit(X, y).selected_features_
+    second = Screener(k=30, given=first[0]).fit(X, y).selected_features_[1:]
+    dealt = dict.fromkeys(name for pair in zip(first, second, strict=False) for name in pair)
+    assert Screener(k=20, rounds=2).fit(X, y).selected_features_ == list(dealt)[:20]
+
+
+def test_pvalues_approach_those_of_all_permutations_within_strata():
+    values = np.array([5.0, 2, 3, 1, 9, 6, 7])
+    y = surv([1, 2, 3, 4, 1, 2, 3], [1, 1, 1, 0, 1, 1, 0], strata=[0, 0, 0, 0, 1, 1, 1])
+    every = [a + b for a in permutations(values[:4]) for b in permutations(values[4:])]
+    scores = screen(np.transpose(every), y, "cox")
+    exact = (scores >= scores.iloc[0] - 1e-9).mean()
+    estimates = [
+        Screener("cox", permutations=19, random_state=seed).fit(values[:, None], y).pvalues_.iloc[0]
+        for seed in range(150)
+    ]
+    assert np.mean(estimates) == pytest.approx((19 * exact + 1) / 20, abs=0.015)
+
+
+@pytest.mark.parametrize("method", ["kernel_logrank", "hsic", "cris"])
+def test_pvalues_are_valid_and_fdr_keeps_the_signal(method):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(80, 400))
+    # Weibull times: a long tail would hide the signal from "hsic", which uses the times' own scale.
+    y = surv(rng.exponential(np.exp(-1.5 * X[:, 0])) ** (1 / 4), rng.random(80) < 0.8)
+    screener = Screener(method, permutations=5000, fdr=0.1).fit(X, y)
+    for level in (0.05, 0.5):
+        share = (screener.pvalues_.iloc[1:] <= level).mean()
+        assert abs(share - level) < 3.5 * np.sqrt(level * (1 - level) / 399)
+    np.testing.assert_allclose(screener.qvalues_, false_discovery_control(screener.pvalues_))
+    assert screener.selected_features_[0] == "x0" and len(screener.selected_features_) <= 3
+    alone = Screener(method, permutations=5000).fit(X[:, :5], y)
+    assert alone.pvalues_.equals(screener.pvalues_.iloc[:5])
+
+
+def test_pvalues_move_whole_subjects():
+    rng, subjects = np.random.default_rng(0), 30
+    # Six identical rows are no more evidence than one. Shuffling rows would say otherwise.
+    ids = np.arange(subjects).repeat(6)
+    X, time = rng.normal(size=(subjects, 300))[ids], rng.exponential(size=subjects)[ids]
+    y = surv(time, np.ones(len(ids)), id=ids)
+    assert (Screener("cox", permutations=200).fit(X, y).pvalues_ <= 0.05).mean() < 0.1
+    with pytest.raises(ValueError, match="changes within one id"):
+        Screener("cox", permutations=200).fit(rng.normal(size=(len(ids), 2)), y)
+
+
+@pytest.mark.parametrize("method", PLAIN_ONLY)
+def test_a_method_names_what_it_cannot_handle(method):
+    X, y = study()
+    for what, call in {
+        "start-stop rows": lambda: screen(*load_cgd(), method),
+        "strata": lambda: screen(X, y.assign(strata=X["binary"]), method),
+        "weights": lambda: screen(X, y, method, sample_weight=1 + X["binary"]),
+        "an offset": lambda: screen(X, y, method, offset=X["signal"]),
+        "given columns": lambda: screen(X, y, ["cox", method], given="signal"),
+    }.items():
+        with pytest.raises(ValueError, match=f"'{method}' cannot allow for {what}.*kernel_logrank"):
+            call()
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"method": "HSIC"}, "method must be one of"),
+        ({"method": []}, "method must be one of"),
+        ({"method": ["cox", "cox"]}, "twice"),
+        ({"k": 0}, "k must be a whole number"),
+        ({"k": 0.5}, "k must be a whole number"),
+        ({"k": []}, "k must be a whole number"),
+        ({"k": [2, 3]}, "only a model can choose"),
+        ({"k": [20, 30]}, "only a model can choose"),
+        ({"kernel": "linear"}, "applies only to method='hsic'"),
+        ({"method": "hsic", "kernel": "rbf"}, "kernel must be one of"),
+        ({"bandwidth": 0}, "bandwidth must be"),
+        ({"method": "dc", "bandwidth": 1}, "bandwidth applies only"),
+        ({"given": "age"}, "given names 'age'"),
+        ({"rounds": 0}, "rounds must be"),
+        ({"permutations": -1}, "permutations must be"),
+        ({"fdr": 0.1}, "No feature can reach"),
+        ({"fdr": 5, "permutations": 99}, "fdr must be"),
+        ({"permutations": 99, "method": "variance"}, "looks at the outcome"),
+        ({"permutations": 99, "given": "signal"}, "p-values would be wrong"),
+    ],
+)
+def test_bad_settings_leave_no_fit(settings, message):
+    X, y = study()
+    screener = Screener(**settings)
+    with pytest.raises(ValueError, match=message):
+        screener.fit(X, y)
+    with pytest.raises(NotFittedError):
+        screener.transform(X)
+
+
+def test_bad_tables_are_named():
+    X, y = study()
+    with pytest.raises(ValueError, match="infinite in column 'x40'"):
+        screen(np.c_[np.eye(40), np.r_[np.ones(39), np.inf]], y)
+    with pytest.raises(ValueError, match="is the time itself"):
+        screen(X.assign(months=12 * y["time"]), y)
+    with pytest.raises(ValueError, match="lacks the training columns 'signal'"):
+        Screener().fit(X, y).transform(X.drop(columns="signal"))
+
+
+def test_sizes():
+    cohort = read_cohort(np.random.default_rng(0).normal(size=(240, 100)), study(n=240)[1])
+    assert Screener().sizes(cohort) == [43]
+    assert Screener(k=np.array([500, 10, 200, 10])).sizes(cohort) == [10, 100]
+    assert list(Screener(k=1, given=[7, 3]).rank(cohort, NOTHING)[:2]) == [3, 7]
+
+
+def test_scikit_learn_habits():
+    X, y = study()
+    before = X.copy()
+    screener = clone(Screener(k=3, given=["label", "stage"])).set_output(transform="pandas")
+    kept = screener.fit_transform(X, y)
+    assert kept.equals(X[["signal", "label", "stage"]]) and X.equals(before)
+    assert list(screener.get_support(indices=True)) == [0, 4, 5]
+    assert (
+        pickle.loads(pickle.dumps(screener)).transform(X.iloc[:, ::-1].assign(new=1)).equals(kept)
+    )
+
+    numbers = X.select_dtypes("number")
+    pipeline = make_pipeline(NeighborImputer(), StandardScaler(), Screener("cox", k=1))
+    assert pipeline.fit_transform(numbers, y).shape == (40, 1)
+    assert list(pipeline.get_feature_names_out()) == ["signal"]
+    assert list(pipeline.set_output(transform="pandas").fit_transform(numbers, y)) == ["signal"]
+
+    refitted = Screener(permutations=30).fit(X, y).set_params(permutations=0)
+    assert not {"pvalues_", "feature_names_in_"} & set(vars(refitted.fit(numbers.to_numpy(), y)))
