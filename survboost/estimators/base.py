@@ -72,6 +72,7 @@ class Fit:
     fold: Fold
     loss: Loss
     attributes: dict[str, Any] = field(default_factory=dict)
+    score: Floats | None = None  # of the fold's rows, offset included, if the fit has it at hand
 
 
 def weighted_spread(values: Floats, weight: Floats) -> Floats:
@@ -146,8 +147,9 @@ class SurvivalEstimator(Predictions, BaseEstimator):
         """
         cohort = read_cohort(X, y, sample_weight, offset)
         fit = self._fit(cohort, read_plan(self.get_params(deep=False), X, y, cohort))
-        ready = fit.fold.cohort
-        score = ready.offset + sum_of(merged(chain.from_iterable(fit.stages)), ready.X)
+        ready, score = fit.fold.cohort, fit.score
+        if score is None:
+            score = ready.offset + sum_of(merged(chain.from_iterable(fit.stages)), ready.X)
         parts = fit.loss.baseline(score), Ranges.of(ready.X), fit.fold.neighbors
         model = Model(cohort.schema, fit.stages, *parts, has_offset=offset is not None)
         importances = pd.Series(

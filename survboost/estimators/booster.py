@@ -70,7 +70,9 @@ class Booster(SurvivalEstimator):
             "history_": fit.history,
             "screening_size_": fit.size,
         }
-        return Fit(tuple(fit.run.stages[: fit.steps + 1]), fit.run.fold, fit.run.loss, attributes)
+        run = fit.run
+        score = run.score if run.steps == fit.steps else None
+        return Fit(tuple(run.stages[: fit.steps + 1]), run.fold, run.loss, attributes, score)
 
     def _resume(self, recipe: Recipe, cohort: Cohort, plan: Plan) -> Boosted:
         more, sizes = self.n_estimators - self.n_estimators_, plan.sizes(cohort)

@@ -9,6 +9,7 @@ __all__ = ['Schema', 'Table', 'as_grid', 'match_columns', 'read_table']
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -109,10 +110,13 @@ class Table:
         job = f"A matrix of {n:,} rows and {len(wanted):,} features"
         require_memory(8 * n * len(wanted), job, "Keep fewer features with a Screener first.")
         out = np.empty((n, len(wanted)), order="F")
-        width = max(1, 2**18 // max(n, 1))  # pieces that stay in the cache while they are turned
-        for first in range(0, len(wanted), width):
-            part, piece = wanted[first : first + width], out[:, first : first + width]
-            piece[:] = self._cells(part)
+        # Pieces that stay in the cache while they are turned, and follow the layout in memory.
+        height = max(1, min(n, 2**12) if self.values.flags.c_contiguous else n)
+        width = max(1, 2**18 // height)
+        for first, top in product(range(0, len(wanted), width), range(0, n, height)):
+            rows, part = slice(top, top + height), wanted[first : first + width]
+            piece = out[rows, first : first + width]
+            piece[:] = self._cells(rows if self.kept is None else self.kept[rows], part)
             if self.values.dtype.kind == "f" and np.isinf(piece).any():
                 names = self.schema.index[part[np.isinf(piece).any(axis=0)]]
                 raise ValueError(
@@ -121,15 +125,10 @@ class Table:
                 )
         return out
 
-    def _cells(self, columns: Ints) -> np.ndarray:
+    def _cells(self, rows: slice | Ints, columns: Ints) -> np.ndarray:
         if (np.diff(columns) == 1).all():
-            run = self.values[:, columns[0] : columns[-1] + 1]
-            return run if self.kept is None else run[self.kept]
-        return (
-            self.values[:, columns]
-            if self.kept is None
-            else self.values[np.ix_(self.kept, columns)]
-        )
+            return self.values[rows, columns[0] : columns[-1] + 1]
+        return self.values[rows if isinstance(rows, slice) else rows[:, None], columns]
 
 # %% ../../nbs/source/1_input/04_table.ipynb #3582af38
 def _learn_column(column: pd.Series, what: str) -> tuple[Floats, tuple[str, ...] | None]:
