@@ -17,7 +17,7 @@ from ..compiled import Floats
 from ..estimators.penalized_cox import PenalizedCox
 from ..inputs.vectors import check_choice
 from ..likelihood import CoxLikelihood
-from .censoring import pooled, product_limit
+from ..survival.censoring import pooled, product_limit
 from ..survival.concordance import Scored, read_scored
 from ..survival.risk_sets import RiskSets
 

@@ -20,7 +20,6 @@ from ..inputs.cohort import match_rows
 from ..inputs.outcome import Outcome, read_outcome
 from ..inputs.table import as_grid
 from ..inputs.vectors import check_choice, one_or_each, read_vector, read_weights
-from .censoring import read_horizon, read_horizons
 from .discrimination import time_dependent_auc, uno_concordance
 from survboost.metrics.hazards import (
     calibration_slope,
@@ -28,6 +27,7 @@ from survboost.metrics.hazards import (
     proportional_hazards_test,
 )
 from .probabilities import brier_score, calibration_table, integrated_brier_score
+from ..survival.censoring import read_horizon, read_horizons
 from ..survival.concordance import concordance
 
 # %% ../../nbs/source/7_evaluation/06_scorers.ipynb #525fd0ef
