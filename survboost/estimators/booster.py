@@ -14,6 +14,7 @@ import pandas as pd
 
 from ..compiled import Floats
 from .base import Fit, SurvivalEstimator
+from ..fitting.aft import AftLoss, refuse_for_aft
 from ..fitting.boosting import Recipe, Run
 from ..fitting.losses import CoxLoss, Loss
 from ..fitting.preparation import Plan
@@ -49,8 +50,10 @@ class Booster(SurvivalEstimator):
 
     def _loss(self, cohort: Cohort) -> Callable[[Outcome, Floats], Loss]:
         """What makes the loss that the parameters name."""
-        check_choice("loss", self.loss, ("cox",))
-        return partial(CoxLoss, ties=self.ties)
+        check_choice("loss", self.loss, ("cox", "aft"))
+        if self.loss == "aft":
+            refuse_for_aft(cohort.outcome, cohort.source)
+        return partial(AftLoss if self.loss == "aft" else CoxLoss, ties=self.ties)
 
     def _fit(self, cohort: Cohort, plan: Plan) -> Fit:
         check_number("learning_rate", self.learning_rate, 0, 1, above=True)

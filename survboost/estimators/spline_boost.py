@@ -94,8 +94,9 @@ class SplineBoost(Booster):
         gain falls below a tenth of its early rate.
     validation_fraction : float
         The share of the subjects that "holdout" sets aside. The final model uses them too.
-    loss : {"cox"}
-        The Cox partial likelihood.
+    loss : {"cox", "aft"}
+        The Cox partial likelihood, or censoring-weighted least squares on log time. With "aft",
+        a score is minus the change in log survival time, so higher is still riskier.
     ties : {"efron", "breslow"}
         How tied event times are handled.
     mandatory : list of names, optional

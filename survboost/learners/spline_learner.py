@@ -128,7 +128,7 @@ def _level_means(x: Floats, gradient: Floats, totals: Floats, lam: float) -> tup
 
 # %% ../../nbs/source/4_learners/11_spline_learner.ipynb #4b53660c
 def chance_gain(df: Floats) -> Floats:
-    """How large a gain noise can give a smoother with `df` degrees of freedom beyond the constant."""
+    """How large a gain noise can give a smoother with `df` beyond the constant."""
     distinct, which = np.unique(np.maximum(df, 1.0).round(6), return_inverse=True)
     return chdtri(distinct, 0.05)[which]
 

@@ -1,0 +1,55 @@
+# Every target builds the virtual environment that it needs. Use PYTHON=python3.13 VENV=.venv313
+# for another interpreter.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test lint test-notebooks test-pytest test-pandas test-wheel notebooks docs bench
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each set of extras, remade when the requirements change.
+$(VENV)/.%: settings.ini setup.py | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$(subst +,$(comma),$*)]"
+	@touch $@
+comma := ,
+DEV := $(VENV)/.dev+demo+dask
+
+demo: $(VENV)/.demo
+	$(BIN)/python tools/demo.py
+
+# The notebooks and pytest take a core each. Each compiles afresh, so no stale kernel can pass.
+test: lint
+	$(MAKE) --jobs=2 --output-sync --no-print-directory test-notebooks test-pytest
+
+lint: $(DEV)
+	$(BIN)/python tools/check_sync.py
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+FRESH = cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && export NUMBA_CACHE_DIR=$$cache NUMBA_BOUNDSCHECK=1 \
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+
+test-notebooks: $(DEV)
+	$(FRESH) && $(BIN)/nbdev_test --n_workers 0
+
+test-pytest: $(DEV)
+	$(FRESH) && $(BIN)/pytest --quiet $(PYTEST_ARGS)
+
+# The input tests on each major version of pandas, laid over the environment's own.
+test-pandas: $(DEV)
+	for major in 2 3; do \
+	  $(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade --no-deps \
+	    --target $(VENV)/pandas$$major "pandas==$$major.*" pytz tzdata && \
+	  PYTHONPATH=$(abspath $(VENV))/pandas$$major $(BIN)/pytest --quiet $(PYTEST_ARGS) \
+	    tests/test_input*.py tests/test_saving.py || exit 1; \
+	done
+
+test-wheel: $(DEV)
+	$(BIN)/python tools/check_package.py
+
+notebooks: $(DEV)
+	$(BIN)/python tools/execute.py $(NOTEBOOKS)
