@@ -84,7 +84,7 @@ class Quadratic:
 
     def __init__(self, columns: Floats, products: Floats) -> None:
         k, n = columns.shape
-        self.formed = k <= 2 * n
+        self.formed = k <= 2 * n + 100  # more than a penalty without a ridge part ever works on
         self.left = np.empty((0, n)) if self.formed else columns
         self.right = columns @ products.T if self.formed else products
         self.diagonal = np.abs(np.einsum("ij,ij->i", columns, products)) * (1 + 1e-10) + 1e-13
