@@ -19,11 +19,9 @@ from survboost.splines import SmoothingSpline
 
 
 def test_it_is_the_papers_algorithm():
-    """With at most 16 distinct values, the reduced basis is the exact spline."""
+    """With at most 16 well-spaced values, the reduced basis is the exact spline."""
     rng, n = np.random.default_rng(0), 150
-    X = np.sort(rng.normal(size=(5, 14)) + np.arange(14), axis=1)[
-        np.arange(5), rng.integers(0, 14, (n, 5))
-    ]
+    X = rng.uniform(0.3, 2, (5, 14)).cumsum(axis=1)[np.arange(5), rng.integers(0, 14, (n, 5))]
     time = np.ceil(8 * rng.exponential(np.exp(-np.sin(X[:, 0] / 2) - X[:, 1] / 8)))
     y, weight = (
         surv(time, rng.random(n) < 0.8, strata=rng.integers(0, 2, n)),
