@@ -310,3 +310,11 @@ def test_the_size_with_the_best_held_out_likelihood_wins(alpha):
     assert model.covariance_ is None and "p" not in model.summary()
     alone = PenalizedCox("ridge", alpha=model.alpha_).fit(X[:, :3], y)
     assert_allclose(model.coef_[:3], alone.coef_, atol=1e-7)
+
+
+@pytest.mark.parametrize("penalty", ["lasso", "elasticnet", "scad"])
+@pytest.mark.parametrize("n", [6, 40])
+def test_unstandardized_columns_on_wildly_different_scales_converge(penalty, n):
+    X, y = patients(n=n, p=600)
+    X = X * np.geomspace(1e-3, 1e9, 600)
+    assert_stationary(PenalizedCox(penalty, alpha=1e-5, standardize=False).fit(X, y), X, y)

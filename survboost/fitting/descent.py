@@ -125,7 +125,7 @@ class Descent:
     def solve(self, alpha: float, tolerance: float) -> bool:
         """Move `beta` to the fit at `alpha`; false if the tolerance was not reached."""
         expected = self._guess(alpha)
-        while True:
+        for _ in range(_MAX_STEPS):
             self._work_on(self._candidates(expected, alpha))
             settled = self.newton.settle(alpha, tolerance)
             self._collect(alpha)
@@ -135,7 +135,7 @@ class Descent:
             if not (settled and wanted.any()):
                 break
         self.trail = [*self.trail[-1:], (alpha, self.beta, self.gradient)]
-        return settled
+        return settled and not wanted.any()
 
     def score(self) -> Floats:
         """The score that `beta` gives each row, without the offset."""
@@ -163,7 +163,7 @@ class Descent:
         keep = self.threshold == 0
         keep[self.working[self.newton.beta != 0]] = True
         near = np.flatnonzero((np.abs(gradient) > 0.96 * alpha * self.threshold) & ~keep)
-        strongest = np.argsort(-np.abs(gradient[near]) / self.threshold[near], kind="stable")
+        strongest = np.argsort(alpha * self.threshold[near] - np.abs(gradient[near]), kind="stable")
         keep[near[strongest[: 30 + keep.sum()]]] = True
         return np.flatnonzero(keep)
 
