@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint test-notebooks test-pytest test-pandas test-wheel notebooks docs bench
+.PHONY: demo test lint test-notebooks test-pytest test-pandas test-wheel notebooks quarto readme docs bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -53,3 +53,18 @@ test-wheel: $(DEV)
 
 notebooks: $(DEV)
 	$(BIN)/python tools/execute.py $(NOTEBOOKS)
+
+# nbdev would try to install a missing quarto with sudo, so look for it first.
+quarto:
+	@command -v quarto >/dev/null || { echo "This needs quarto on the PATH. Install it from" \
+	  "https://quarto.org/docs/get-started/, or with: conda install -c conda-forge quarto"; exit 1; }
+
+# _proc is nbdev's cache. It keeps deleted notebooks and old docstrings, so start without it.
+readme: quarto $(DEV)
+	rm -rf _proc index_files
+	$(BIN)/nbdev_readme
+	$(BIN)/nbdev_contributing
+
+docs: readme
+	$(BIN)/nbdev_docs
+	$(BIN)/python tools/check_site.py

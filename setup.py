@@ -27,5 +27,4 @@ setup(
         extra: settings[f"{extra}_requirements"].split()
         for extra in ("dask", "demo", "bench", "dev")
     },
-    entry_points={"nbdev": ["survboost=survboost._modidx:d"]},
 )
