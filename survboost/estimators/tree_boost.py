@@ -55,7 +55,6 @@ def _tree_options(model: "TreeBoost", cohort: Cohort, plan: Plan) -> dict[str, A
     """The model's parameters, checked, as keywords for `TreeLearner`."""
     check_number("max_splits", model.max_splits, 1, whole=True)
     check_number("max_bins", model.max_bins, 2, whole=True)
-    check_number("min_samples_leaf", model.min_samples_leaf, 0)
     if isinstance(model.max_features, str):
         check_choice("max_features, unless it is a number,", model.max_features, ("sqrt",))
     elif isinstance(model.max_features, Integral):
@@ -63,16 +62,19 @@ def _tree_options(model: "TreeBoost", cohort: Cohort, plan: Plan) -> dict[str, A
     else:
         check_number("max_features, as a fraction,", model.max_features, 0, 1, above=True)
     check_choice("splitter", model.splitter, ("best", "random"))
-    in_bag = model.subsample * cohort.weight.sum()
-    if in_bag * (1 + 1e-9) < 2 * model.min_samples_leaf:
+    in_bag, least = model.subsample * cohort.weight.sum(), model.min_samples_leaf
+    if isinstance(least, str) and least == "auto":
+        least = min(max(in_bag / 10, 1.0), 10.0)
+    check_number("min_samples_leaf, unless it is 'auto',", least, 0)
+    if in_bag * (1 + 1e-9) < 2 * float(least):
         raise ValueError(
             f"A tree would be grown on a total weight of {in_bag:g}, too little for two leaves of "
-            f"min_samples_leaf={model.min_samples_leaf:g}. Lower that, raise subsample, or scale "
+            f"min_samples_leaf={least:g}. Lower that, raise subsample, or scale "
             "sample_weight so that it counts patients."
         )
     return {
         "max_splits": model.max_splits,
-        "min_samples_leaf": model.min_samples_leaf,
+        "min_samples_leaf": least,
         "max_features": model.max_features,
         "max_bins": model.max_bins,
         "monotone": _read_constraints(model.monotonic_cst, cohort.schema, plan.mandatory),
@@ -89,8 +91,9 @@ class TreeBoost(Booster):
         The share of each tree that is added.
     max_splits : int
         The most splits in a tree, made best first. 1 gives an additive model.
-    min_samples_leaf : float
-        The least total weight in a leaf: a number of rows, if there are no weights.
+    min_samples_leaf : float or "auto"
+        The least total weight in a leaf: a number of rows, if there are no weights. "auto" is 10,
+        or on very small data a tenth of a bag, but at least 1.
     subsample : float
         The share of the subjects that each tree is grown on.
     max_features : int, float or "sqrt"
@@ -148,12 +151,12 @@ class TreeBoost(Booster):
         *,
         learning_rate: float = 0.05,
         max_splits: int = 4,
-        min_samples_leaf: float = 5,
-        subsample: float = 1.0,
-        max_features: int | float | str = 1.0,
+        min_samples_leaf: float | str = "auto",
+        subsample: float = 0.5,
+        max_features: int | float | str = 0.3,
         splitter: str = "best",
         max_bins: int = 255,
-        leaf_prior: float = 10.0,
+        leaf_prior: float = 20.0,
         monotonic_cst: Mapping[Any, int] | None = None,
         n_estimators: int | str = "auto",
         stopping: str = "cv",

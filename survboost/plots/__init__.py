@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['COLORS', 'plot_auc', 'plot_brier', 'plot_calibration', 'plot_comparison', 'plot_contributions', 'plot_effect',
-           'plot_effect_band', 'plot_effects', 'plot_importances', 'plot_kaplan_meier', 'plot_risk_groups',
-           'plot_schoenfeld', 'plot_stability', 'plot_stopping', 'plot_surface', 'plot_survival', 'plot_survival_band',
-           'plot_terms']
+           'plot_effect_band', 'plot_effects', 'plot_importances', 'plot_kaplan_meier', 'plot_partial_dependence',
+           'plot_pruning', 'plot_risk_groups', 'plot_schoenfeld', 'plot_stability', 'plot_stopping', 'plot_surface',
+           'plot_survival', 'plot_survival_band', 'plot_terms', 'plot_tree']
 
 # %% ../../nbs/source/7_evaluation/49_plots.ipynb #e5ea9708
 from .groups import plot_kaplan_meier, plot_risk_groups
@@ -27,6 +27,7 @@ from survboost.plots.performance import (
 )
 from .style import COLORS
 from .surfaces import plot_surface
+from .trees import plot_partial_dependence, plot_pruning, plot_tree
 from survboost.plots.uncertainty import (
     plot_effect_band,
     plot_stability,
@@ -47,6 +48,8 @@ _all_ = [
     "plot_effects",
     "plot_importances",
     "plot_kaplan_meier",
+    "plot_partial_dependence",
+    "plot_pruning",
     "plot_risk_groups",
     "plot_schoenfeld",
     "plot_stability",
@@ -55,4 +58,5 @@ _all_ = [
     "plot_survival",
     "plot_survival_band",
     "plot_terms",
+    "plot_tree",
 ]

@@ -1,0 +1,112 @@
+"""Permutation importance, partial dependence and H against their definitions, and their plots."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.pipeline import make_pipeline
+
+from survboost import TreeBoost, surv
+from survboost.inspection import interaction_strength, partial_dependence, permutation_importance
+from survboost.plots import plot_partial_dependence, plot_pruning, plot_tree
+from survboost.trees import RegressionTree
+
+RNG = np.random.default_rng(0)
+X = pd.DataFrame(RNG.normal(size=(150, 3)), columns=["a", "b", "c"])
+X["site"] = pd.Categorical(RNG.choice(["u", "v", "w", None], 150))
+RISK = 2.0 * (X["a"] > 0) * (X["b"] > 0) + (X["site"] == "v")
+X.loc[::9, "a"] = np.nan
+Y = surv(RNG.exponential(np.exp(-RISK)), RNG.random(150) < 0.8)
+WEIGHT = RNG.integers(0, 3, 150)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return TreeBoost(n_estimators=15, max_features=1.0, mandatory=["c"]).fit(X, Y)
+
+
+def slow_dependence(model, data, weight, **fixed):
+    return np.average(model.predict(data.assign(**fixed)), weights=weight)
+
+
+@pytest.mark.parametrize("features", ["a", "site", "c", ["site", "a"]])
+def test_partial_dependence_is_the_mean_prediction(model, features):
+    found = partial_dependence(model, X, features, WEIGHT, n_points=4)
+    points = found.index.to_frame().to_dict("records")
+    assert_allclose(found, [slow_dependence(model, X, WEIGHT, **point) for point in points])
+    copies = X.iloc[np.repeat(np.arange(150), WEIGHT)[::-1]]
+    pd.testing.assert_series_equal(partial_dependence(model, copies, features, n_points=4), found)
+
+
+def test_partial_dependence_on_given_values_of_a_wide_array():
+    wide = RNG.normal(size=(60, 9000))  # so that the values take several rounds
+    model, values = RegressionTree(1).fit(wide, wide[:, 7] > 0), np.linspace(2, -2, 10)
+    found = partial_dependence(model, wide, 7, values={7: values})
+    assert_allclose(found, values > 0, atol=1e-12)
+
+
+def test_h_follows_its_definition(model):
+    data, weight = X[:30], WEIGHT[:30]
+
+    def centred(*names):
+        points = data[list(names)].to_dict("records")
+        means = np.array([slow_dependence(model, data, weight, **point) for point in points])
+        return means - np.average(means, weights=weight)
+
+    joint = centred("a", "b")
+    left = joint - centred("a") - centred("b")
+    found = interaction_strength(model, data, [("a", "c"), ("a", "b")], weight)
+    assert_allclose(found.loc[("a", "b"), "H"] ** 2, (weight @ left**2) / (weight @ joint**2))
+    assert found.loc[("a", "c")].tolist() == [0, 0]
+
+
+def test_stumps_and_empty_models_have_no_interaction():
+    stumps = interaction_strength(TreeBoost(n_estimators=30, max_splits=1).fit(X, Y), X)
+    assert len(stumps) == 6
+    assert not stumps.any(axis=None)
+    assert interaction_strength(TreeBoost(n_estimators=0).fit(X, Y), X).empty
+
+
+def test_permutation_importance_is_the_mean_fall_in_the_score(model):
+    found = permutation_importance(model, X, Y, n_repeats=60)
+    for name in ("a", "site"):
+        shuffled = (
+            X.assign(**{name: X[name].sample(frac=1, random_state=k).array}) for k in range(60)
+        )
+        falls = model.score(X, Y) - np.array([model.score(data, Y) for data in shuffled])
+        assert abs(found.loc[name, "importance"] - falls.mean()) < 4 * falls.std() * np.sqrt(2 / 60)
+
+
+def test_permutation_importance_ignores_row_order_and_rows_of_no_weight(model):
+    rows = np.random.default_rng(1).permutation(np.flatnonzero(WEIGHT))
+    expected = permutation_importance(model, X.iloc[rows], Y.iloc[rows], WEIGHT[rows])
+    assert_allclose(permutation_importance(model, X, Y, WEIGHT), expected)
+
+
+def test_bad_requests_are_named(model):
+    for call, message in [
+        (lambda: partial_dependence(model, X, "z"), "'z', which X does not have"),
+        (lambda: partial_dependence(model, X, ["a", "a"]), "two different"),
+        (lambda: partial_dependence(model, X, "a", values=[1, 2]), "values must map"),
+        (lambda: partial_dependence(make_pipeline(model), X, "a"), "its last step"),
+        (lambda: interaction_strength(model, X, ["a", "b"]), "pairs of different names"),
+        (lambda: permutation_importance(model, X, Y[:9]), "rows"),
+        (lambda: plot_tree(model, 15), "at most 14"),
+        (lambda: plot_tree(TreeBoost(n_estimators=0).fit(X, Y)), "no tree to draw"),
+        (lambda: plot_pruning(model), "plot_stopping"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_pictures_show_names_as_typed():
+    odd = X.rename(columns={"a": r"$\bad{$", "site": "_<b>"})
+    odd["_<b>"] = odd["_<b>"].cat.rename_categories(["_u", r"$\v{$", "w"])
+    tree = RegressionTree("full").fit(odd, RISK)
+    pairs = [["_<b>", r"$\bad{$"], [r"$\bad{$", "b"], "_<b>", r"$\bad{$"]
+    drawn = [plot_partial_dependence(tree, odd, features) for features in pairs]
+    assert drawn[0].get_legend().get_texts()[0].get_text() in ("_u", r"\$\v{\$")
+    for ax in [*drawn, plot_tree(tree), plot_tree(tree.pruned(0)), plot_pruning(tree)]:
+        ax.figure.canvas.draw()  # the bad formulas would raise if they were read as such
+        plt.close(ax.figure)
