@@ -91,7 +91,8 @@ class Run:
         self._bits.advance(len(self.stages) << 64)
         bag = None
         if self.recipe.subsample < 1:
-            bag = self._present[draw_subjects(self._subject, self._rng, self.recipe.subsample) > 0]
+            drawn = draw_subjects(self._subject, self._rng, self.recipe.subsample)
+            bag = self._present.compress(drawn > 0)
         term, values = self.learner.step(self.slope, bag, self._rng)
         size = self.recipe.learning_rate
         if self.recipe.line_search:

@@ -156,7 +156,8 @@ class TreeLearner:
         monotone: Mapping[int, int] | None = None,
         random_cuts: bool = False,
     ) -> None:
-        self.X, self.weight, self.leaf_values = X, _summable(weight), leaf_values
+        self.X = np.require(X, np.float64, ["F", "W"])
+        self.weight, self.leaf_values = _summable(weight), leaf_values
         self.bins = bin_features(X, schema, weight, columns, max_bins)
         self.present = np.flatnonzero(weight).astype(np.uint32)
         self.sign = np.zeros(X.shape[1], np.int64)

@@ -27,11 +27,11 @@ def _descend(
     if len(levels) == 0:
         for i in range(len(at)):
             right = (x[i] > threshold) | (np.isnan(x[i]) & missing_right)
-            at[i] = left + right if at[i] == node else at[i]
+            at[i] += (at[i] == node) * (left + right - node)
     else:
         for i in range(len(at)):
             right = levels[int(x[i])] if 0 <= x[i] < len(levels) else missing_right
-            at[i] = left + right if at[i] == node else at[i]
+            at[i] += (at[i] == node) * (left + right - node)
 
 
 @kernel

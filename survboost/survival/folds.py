@@ -90,5 +90,10 @@ def draw_subjects(
 ) -> Floats:
     """How many times each row's subject is in a random sample. Subjects are numbered from 0."""
     n = int(subject.max()) + 1
-    drawn = rng.choice(n, max(1, int(fraction * n)), replace=replace, shuffle=False)
-    return np.bincount(drawn, minlength=n).astype(np.float64)[subject]
+    size = max(1, int(fraction * n))
+    if replace:
+        counts = np.bincount(rng.choice(n, size), minlength=n)
+    else:  # the smallest of some random keys: several times faster than a shuffle
+        keys = rng.random(n)
+        counts = keys <= np.partition(keys, size - 1)[size - 1]
+    return counts.take(subject).astype(np.float64)

@@ -244,8 +244,8 @@ def cox_sweep(
         for i in range(n):
             share = dying[min(own[i], m - 1)] if m else 0.0
             counted = event[i] & (share > 0)  # a factor rather than a branch, for speed
-            own_part = weight[i] * (score[i] - shift)
-            loglik += own_part if counted else 0.0
+            relative = score[i] - shift if weight[i] > 0 else 0.0  # an absent row's may be inf
+            loglik += counted * weight[i] * relative
             expected[i] = risk[i] * (expected[i] + counted * share)
             gradient[i] += counted * weight[i] - expected[i]
             curvature[i] += expected[i]
