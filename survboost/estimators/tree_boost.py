@@ -56,7 +56,7 @@ def _tree_options(model: "TreeBoost", cohort: Cohort, plan: Plan) -> dict[str, A
     check_number("max_splits", model.max_splits, 1, whole=True)
     check_number("max_bins", model.max_bins, 2, whole=True)
     if isinstance(model.max_features, str):
-        check_choice("max_features, unless it is a number,", model.max_features, ("sqrt",))
+        check_choice("max_features, unless it is a number,", model.max_features, ("auto", "sqrt"))
     elif isinstance(model.max_features, Integral):
         check_number("max_features", model.max_features, 1, whole=True)
     else:
@@ -96,8 +96,9 @@ class TreeBoost(Booster):
         or on very small data a tenth of a bag, but at least 1.
     subsample : float
         The share of the subjects that each tree is grown on.
-    max_features : int, float or "sqrt"
-        How many features each node draws and tries. A float is a fraction of them.
+    max_features : int, float, "sqrt" or "auto"
+        How many features each node draws and tries. A float is a fraction of them. "auto" is 30%,
+        but at least four.
     splitter : {"best", "random"}
         Try every cut of a feature, or one at random, which gives smoother effects.
     max_bins : int
@@ -113,8 +114,9 @@ class TreeBoost(Booster):
         training gain falls below a tenth of its early rate.
     validation_fraction : float
         The share of the subjects that "holdout" sets aside. The final model uses them too.
-    loss : {"cox"}
-        The Cox partial likelihood.
+    loss : {"cox", "aft"}
+        The Cox partial likelihood, or least squares on log time weighted for censoring. For "aft"
+        only events carry weight, and `leaf_prior` is a weight of rows with a residual of zero.
     ties : {"efron", "breslow"}
         How tied event times are handled.
     mandatory : list of names, optional
@@ -153,7 +155,7 @@ class TreeBoost(Booster):
         max_splits: int = 4,
         min_samples_leaf: float | str = "auto",
         subsample: float = 0.5,
-        max_features: int | float | str = 0.3,
+        max_features: int | float | str = "auto",
         splitter: str = "best",
         max_bins: int = 255,
         leaf_prior: float = 20.0,

@@ -127,9 +127,9 @@ class TreeLearner:
         A node below the root is not split if its weighted sum of squares is less than this.
     max_depth : int, optional
         The most splits between the root and a leaf.
-    max_features : int, float or "sqrt"
-        How many features each node draws and tries: a number, a fraction, or the square root of
-        the number of features. Features that never vary do not count.
+    max_features : int, float, "sqrt" or "auto"
+        How many features each node draws and tries: a number, a fraction, the square root of
+        their number, or 30% but at least four. Features that never vary do not count.
     max_bins : int
         The most bins for a numeric feature.
     monotone : mapping of int to int, optional
@@ -208,7 +208,7 @@ class TreeLearner:
 
 def _count_candidates(max_features: int | float | str, usable: int) -> int:
     if isinstance(max_features, str):
-        max_features = round(usable**0.5)
+        max_features = round(usable**0.5) if max_features == "sqrt" else max(4, 3 * usable // 10)
     elif not isinstance(max_features, int | np.integer):
         max_features = int(max_features * usable + 1e-9)
     return int(min(max(max_features, 1), usable))
