@@ -1,6 +1,8 @@
 """The rules for features and outcomes, as every model and screening meet them."""
 
+import ast
 import io
+import re
 import warnings
 
 import numpy as np
@@ -217,6 +219,10 @@ BAD_FEATURES = {
     "'site' has labels that differ only in letter case: 'Lung', 'lung'": with_cell(
         X, "site", "Lung"
     ),
+    r"'age' holds numbers as text.*'\d+y'": X.assign(age=[f"{60 + i % 9}y" for i in X.index]),
+    "'nodes' holds numbers as text.*'0/12'": X.assign(nodes=[f"{i % 4}/12" for i in X.index]),
+    "'pay' holds numbers as text.*thousands=": X.assign(pay=[f"{i % 9},250" for i in X.index]),
+    "'Unnamed: 0' had no header.*index_col=0": pd.read_csv(io.StringIO(X.to_csv())),
     "infinite in column 'gene'": with_cell(X, "gene", -np.inf),
     "more than one column named 'age'": pd.concat([X, X["age"]], axis=1),
     "'months' of X is the time itself": X.assign(months=Y["time"] * 12),
@@ -278,6 +284,30 @@ def test_rows_pair_by_position_when_labels_cannot_disagree():
     model = FIXED["splines"]
     for index in NAMES, X.index + 1000:
         np.testing.assert_array_equal(scores(model, X.set_axis(index)), scores(model, X))
+
+
+@pytest.mark.parametrize(
+    "twin",
+    ["São  Paulo", "São\u00a0Paulo", "Sa\u0303o Paulo", "São Paulo\u200b", "\uff33ão Paulo"],
+    ids=["two spaces", "no-break space", "combining tilde", "zero-width space", "full width"],
+)
+def test_labels_that_look_alike_are_never_two_groups(twin):
+    city = pd.Series(["São Paulo", twin, "Lima", "Lima"] * 20)
+    for read in lambda c: screen(X.assign(city=c), Y), lambda c: surv(Y.time, Y.event, strata=c):
+        with pytest.raises(ValueError, match="spacing or in Unicode form") as refusal:
+            read(city)
+        remedy = ast.literal_eval(re.search(r"\.replace(\(.*?\)),", str(refusal.value))[1])
+        assert city.replace(*remedy).nunique() == 2
+        read(city.replace(*remedy))
+
+
+def test_stages_ranges_and_an_empty_last_column_are_not_mistaken():
+    stages = ["1a", "1b", "2a", "2b", "3a", "3b", "4a", "4b"] * 10
+    table = X.assign(stage=stages, band=["40-49", "50-59"] * 40).to_csv(index=False)
+    features = pd.read_csv(io.StringIO(table.replace("\n", ",\n")))
+    model = SplineBoost(n_estimators=3).fit(features, Y)
+    assert model.effect("stage")["value"].tolist() == stages[:8]
+    assert len(model.effect("band")) == 2 and model.feature_importances_["Unnamed: 7"] == 0
 
 
 def test_category_dtype_is_never_questioned():

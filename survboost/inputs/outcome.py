@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..compiled import Bools, Floats, Ints
-from .labels import encode, label_text, listed, refuse_case_variants, row_labels
+from .labels import encode, label_text, listed, refuse_look_alikes, row_labels
 from .vectors import Rows, read_vector
 
 # %% ../../nbs/source/1_input/03_outcome.ipynb #0a8c8955
@@ -115,7 +115,7 @@ def read_strata(values: Any, rows: Rows) -> tuple[Ints, tuple[str, ...]]:
     codes, labels = encode(column)
     rows.refuse(codes < 0, "strata is missing", "Give those rows a stratum, or drop them.")
     if not isinstance(column.dtype, pd.CategoricalDtype):
-        refuse_case_variants(labels, "strata")
+        refuse_look_alikes(labels, "strata")
     return codes, labels
 
 

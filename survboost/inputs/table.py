@@ -183,6 +183,15 @@ def _refuse_repeats(names: pd.Index) -> None:
         )
 
 
+def _refuse_row_numbers(frame: pd.DataFrame) -> None:
+    for name in frame.columns.intersection(["Unnamed: 0", "Unnamed: 0.1"]):
+        if len(frame) > 1 and frame[name].is_unique:
+            raise ValueError(
+                f"Column {name!r} had no header in the file, and holds row numbers or labels. Read "
+                "the file with index_col=0, or drop the column. If it is a feature, rename it."
+            )
+
+# %% ../../nbs/source/1_input/04_table.ipynb #3fff15ef
 def match_columns(X: pd.DataFrame | np.ndarray, schema: Schema) -> pd.DataFrame | np.ndarray:
     """The columns of `schema`, in its order, with their values untouched."""
     if not (isinstance(X, pd.DataFrame) and schema.named):
@@ -203,7 +212,7 @@ def match_columns(X: pd.DataFrame | np.ndarray, schema: Schema) -> pd.DataFrame 
     _refuse_repeats(names[used])
     return X.iloc[:, used[names[used].get_indexer(schema.index)]]
 
-# %% ../../nbs/source/1_input/04_table.ipynb #3fff15ef
+# %% ../../nbs/source/1_input/04_table.ipynb #68838512
 def _is_plain(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
@@ -237,6 +246,8 @@ def read_table(X: Any, schema: Schema | None = None, rows: Ints | None = None) -
         names = _names(X) if named else tuple(f"x{j}" for j in range(p))
         schema = Schema(names, (None,) * p, (False,) * p, named)
         _refuse_repeats(schema.index)
+        if isinstance(X, pd.DataFrame):
+            _refuse_row_numbers(X)
     else:
         X = match_columns(X, schema)
     index = row_labels(X)
