@@ -15,8 +15,9 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from support import shared_file
 
-from survboost import NeighborImputer, Screener, screen, surv
+from survboost import NeighborImputer, PenalizedCox, Screener, SplineBoost, TreeBoost, screen, surv
 from survboost.datasets import load_cgd
 from survboost.inputs.cohort import read_cohort
 
@@ -349,3 +350,54 @@ def test_scikit_learn_habits():
 
     refitted = Screener(permutations=30).fit(X, y).set_params(permutations=0)
     assert not {"pvalues_", "feature_names_in_"} & set(vars(refitted.fit(numbers.to_numpy(), y)))
+
+
+MODELS = [PenalizedCox, SplineBoost, TreeBoost]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_screening_inside_the_folds_leaves_noise_near_the_empty_model(model):
+    """The spread of the fitted log hazards, which is zero in truth, over several noise studies."""
+    rng, inside, before = np.random.default_rng(0), [], []
+    for _ in range(5):
+        X, y = rng.normal(size=(100, 1000)), surv(rng.exponential(size=100), rng.random(100) < 0.7)
+        inside.append(model(screener=Screener("cox", k=10)).fit(X, y).predict(X).std())
+        leaked = Screener("cox", k=10).fit_transform(X, y)
+        before.append(model().fit(leaked, y).predict(leaked).std())
+    assert np.mean(inside) < 0.15 and np.mean(before) > 0.5
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_model_picks_the_size_that_holds_the_signal(model):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(700, 200))  # enough rows that every fold ranks the four effects first
+    y = surv(rng.exponential(np.exp(-0.7 * X[:, :4].sum(axis=1))), rng.random(700) < 0.8)
+    fitted = model(screener=Screener(k=[1, 4, 100])).fit(X, y)
+    assert fitted.screening_size_ == 4 and fitted.selected_features_ == ["x0", "x1", "x2", "x3"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_mandatory_columns_are_what_the_screener_conditions_on(model):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(300, 4)), columns=["stage", "echo", "gene", "noise"])
+    X["echo"] = X["stage"] + 0.3 * X["echo"]
+    y = surv(rng.exponential(np.exp(-X["stage"] - 0.5 * X["gene"])), rng.random(300) < 0.8)
+    X = X.mask(rng.random(X.shape) < 0.02)
+    assert list(Screener(k=2).fit_transform(X, y)) == ["stage", "echo"]
+    fitted = model(mandatory=["stage"], screener=Screener(k=1), imputer=NeighborImputer()).fit(X, y)
+    assert fitted.selected_features_ == ["stage", "gene"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_model_is_empty_when_nothing_passes_the_false_discovery_rate(model):
+    X, y = study()
+    screener = Screener("cox", permutations=200, fdr=0.01)
+    assert model(screener=screener).fit(X.drop(columns="signal"), y).selected_features_ == []
+
+
+def test_the_ovarian_study_gives_the_papers_overlap_and_genes():
+    data = np.load(shared_file("data/external/ovarian_gse51088.npz"))
+    X, y = pd.DataFrame(data["X"], columns=data["gene"]), surv(data["time"], data["event"])
+    hsic, dc = (set(Screener(method).fit(X, y).selected_features_) for method in ("hsic", "dc"))
+    assert (len(hsic), len(hsic & dc)) == (30, 22)
+    assert {"FPR1", "ATP2C2", "NUDT7", "SMIM14", "FAM189A2"} <= hsic
