@@ -53,11 +53,13 @@ class CoxLikelihood:
         self.outcome, self.ties = read_outcome(y), ties
         self._adopt(RiskSets.of(self.outcome, read_weights(sample_weight, self.outcome.rows)))
 
-    def _adopt(self, sets: RiskSets) -> None:
+    def _adopt(self, sets: RiskSets, emphasis: Floats | None = None) -> None:
         self.risk_sets, self.weight = sets, sets.weight
+        self._emphasis = np.ones(len(sets.times)) if emphasis is None else emphasis
         count = sets.event_totals() if self.ties == "efron" else np.ones(len(sets.times))
         layout = (sets.enter, sets.leave - sets.event, sets.strata, sets.delayed)
-        self._fixed = (layout, sets.event, sets.weight, count, sets.event_totals(sets.weight))
+        mass = self._emphasis * sets.event_totals(sets.weight)
+        self._fixed = (layout, sets.event, sets.weight, count, mass, self._emphasis)
         self._no_directions = np.empty((0, len(sets.weight)))
 
     def loglik(self, score: Any) -> float:
@@ -103,7 +105,13 @@ class CoxLikelihood:
     def reweighted(self, weight: Floats) -> "CoxLikelihood":
         """The likelihood under other weights, without sorting again. Absent rows must stay so."""
         other, sets = copy.copy(self), self.risk_sets
-        other._adopt(replace(sets, weight=weight, event=sets.event & (weight > 0)))
+        other._adopt(replace(sets, weight=weight, event=sets.event & (weight > 0)), self._emphasis)
+        return other
+
+    def emphasized(self, emphasis: Floats) -> "CoxLikelihood":
+        """The likelihood with each event time's term multiplied by its positive `emphasis`."""
+        other = copy.copy(self)
+        other._adopt(self.risk_sets, emphasis)
         return other
 
     def _checked(self, score: Any) -> Sweep:

@@ -73,6 +73,7 @@ class Fit:
     loss: Loss
     attributes: dict[str, Any] = field(default_factory=dict)
     score: Floats | None = None  # of the fold's rows, offset included, if the fit has it at hand
+    importances: Floats | None = None  # likewise
 
 
 def weighted_spread(values: Floats, weight: Floats) -> Floats:
@@ -152,9 +153,8 @@ class SurvivalEstimator(Predictions, BaseEstimator):
             score = ready.offset + sum_of(merged(chain.from_iterable(fit.stages)), ready.X)
         parts = fit.loss.baseline(score), Ranges.of(ready.X), fit.fold.neighbors
         model = Model(cohort.schema, fit.stages, *parts, has_offset=offset is not None)
-        importances = pd.Series(
-            self._importances(model, ready), cohort.schema.index, name="importance"
-        )
+        sizes = self._importances(model, ready) if fit.importances is None else fit.importances
+        importances = pd.Series(sizes, cohort.schema.index, name="importance")
         met = None if cohort.outcome.id is None else _fingerprints(cohort.outcome)
         return self._adopt(model, {"feature_importances_": importances, **fit.attributes}, met)
 

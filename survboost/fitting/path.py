@@ -112,6 +112,7 @@ class Path:
         penalty: Penalty,
         ties: str = "efron",
         standardize: bool = True,
+        by_feature: bool = False,
     ) -> None:
         cohort, free = fold.cohort, fold.columns(size)
         self.penalty, self.offset, self.present = penalty, cohort.offset, cohort.weight > 0
@@ -121,6 +122,8 @@ class Path:
         columns = np.r_[fold.mandatory, free]
         self.design = design = Design.of(cohort.with_weight(counted), columns, every_label=free)
         self.factor = _factors(design, np.isin(design.feature, fold.mandatory), standardize)
+        if by_feature:  # a category's columns share the room of one number
+            self.factor *= np.sqrt(np.bincount(design.feature)[design.feature])
         # A column of zeros is never moved, and blanking one saves a copy of all the others.
         design.Z[_uninformative(self.loss, design.Z)] = 0.0
         if penalty.sparsity == 1:

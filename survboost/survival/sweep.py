@@ -198,9 +198,12 @@ def _differentiate(
 @kernel
 def cox_sweep(
     layout: tuple[Ints, Ints, Ints, bool], event: Bools, weight: Floats, count: Floats,
-    mass: Floats, score: Floats, directions: Floats,
+    mass: Floats, emphasis: Floats, score: Floats, directions: Floats,
 ) -> tuple[float, Floats, Floats, Floats, Floats, Floats, Floats]:  # fmt: skip
-    """See `Sweep`. An event time has `count` events (1 for Breslow) of total weight `mass`."""
+    """See `Sweep`. An event time has `count` events (1 for Breslow).
+
+    Its term is multiplied by its `emphasis`, and `mass` is that times its events' total weight.
+    """
     enter, own, strata, delayed = layout
     n, m, q = len(score), len(mass), len(directions)
     gradient, curvature, products, means = (
