@@ -20,6 +20,7 @@ MODULES = {
     "survboost": "Models, outcomes and screening",
     "survboost.metrics": "Metrics",
     "survboost.model_selection": "Model selection",
+    "survboost.inspection": "Inspection",
     "survboost.plots": "Plots",
     "survboost.datasets": "Data sets",
     "survboost.simulate": "Simulation",
