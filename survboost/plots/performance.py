@@ -222,6 +222,7 @@ def plot_comparison(
     notes = [f" ({failed} failed)" if failed else "" for failed in rows["failed"]]
     ax.set_yticks(places, [literal(m) + note for m, note in zip(rows["model"], notes, strict=True)])
     ax.set_ylim(len(rows) - 0.5, -0.5)
+    ax.locator_params(axis="x", nbins=5)  # long names leave little room for the numbers
     if paired:
         ax.axvline(0, **GUIDE)
     return ax
