@@ -98,9 +98,8 @@ class CoxLikelihood:
 
     def information(self, score: Floats, direction: Floats, factor: Floats | float = 1.0) -> float:
         """The information along `direction`, with each event time's part times `factor` >= 0."""
-        layout, event, weight, count, mass = self._fixed
-        swept = cox_sweep(layout, event, weight, count, mass * factor, score, direction[None])
-        return float(Sweep(*swept).products[0] @ direction)
+        stressed = self.emphasized(self._emphasis * factor)
+        return float(stressed.sweep(score, direction[None]).products[0] @ direction)
 
     def reweighted(self, weight: Floats) -> "CoxLikelihood":
         """The likelihood under other weights, without sorting again. Absent rows must stay so."""
@@ -109,7 +108,7 @@ class CoxLikelihood:
         return other
 
     def emphasized(self, emphasis: Floats) -> "CoxLikelihood":
-        """The likelihood with each event time's term multiplied by its positive `emphasis`."""
+        """The likelihood with each event time's term multiplied by its `emphasis` >= 0."""
         other = copy.copy(self)
         other._adopt(self.risk_sets, emphasis)
         return other

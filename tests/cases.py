@@ -8,7 +8,7 @@ import pytest
 from hypothesis import strategies as st
 from sklearn.base import clone
 
-from survboost import PenalizedCox, SplineBoost, TreeBoost, surv
+from survboost import PenalizedCox, SplineBoost, SurvBoost, TreeBoost, surv
 
 # Fixed steps and no subsampling.
 FIXED = {
@@ -19,8 +19,14 @@ FIXED = {
     ),
     "lasso": PenalizedCox(penalty="lasso", alpha=0.02),
     "ridge": PenalizedCox(penalty="ridge", alpha=0.1),
+    "blend": SurvBoost(cv=2),  # has folds and bags, but keeps the same promises
 }
-DEFAULT = {"SplineBoost": SplineBoost(), "TreeBoost": TreeBoost(), "PenalizedCox": PenalizedCox()}
+DEFAULT = {
+    "SplineBoost": SplineBoost(),
+    "TreeBoost": TreeBoost(),
+    "PenalizedCox": PenalizedCox(),
+    "SurvBoost": SurvBoost(cv=2),
+}
 
 
 def each(models):

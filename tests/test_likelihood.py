@@ -81,6 +81,15 @@ def test_zero_weight_is_a_dropped_row():
         assert not zeroed.residuals(score)[~kept].any()
 
 
+def test_emphasis_multiplies_each_event_times_term():
+    y, score = surv([1, 2, 2, 3], [1, 1, 1, 0]), np.array([0.3, -0.1, 0.5, 0.0])
+    whole, later = CoxLikelihood(y), CoxLikelihood(y, [0, 1, 1, 1])  # the term of time 2 alone
+    stressed = whole.emphasized(np.array([3.0, 0.5]))
+    for name in "loglik", "gradient":
+        both, second = getattr(whole, name)(score), getattr(later, name)(score)
+        np.testing.assert_allclose(getattr(stressed, name)(score), 3 * (both - second) + second / 2)
+
+
 def test_no_events_is_a_flat_likelihood():
     likelihood = CoxLikelihood(surv([1, 2], [0, 0]))
     assert likelihood.loglik([1, 2]) == 0 and likelihood.baseline([1, 2]).empty

@@ -245,12 +245,13 @@ def cox_sweep(
         loglik -= math.log(product)
         expected = over_times(others, enter, own, strata, delayed)
         for i in range(n):
-            share = dying[min(own[i], m - 1)] if m else 0.0
+            k = min(own[i], m - 1)
+            share, observed = (dying[k], weight[i] * emphasis[k]) if m else (0.0, 0.0)
             counted = event[i] & (share > 0)  # a factor rather than a branch, for speed
             relative = score[i] - shift if weight[i] > 0 else 0.0  # an absent row's may be inf
-            loglik += counted * weight[i] * relative
+            loglik += counted * observed * relative
             expected[i] = risk[i] * (expected[i] + counted * share)
-            gradient[i] += counted * weight[i] - expected[i]
+            gradient[i] += counted * observed - expected[i]
             curvature[i] += expected[i]
         for c in range(q):
             _differentiate(
