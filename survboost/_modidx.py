@@ -917,6 +917,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                 'survboost/metrics/groups.py'),
                                           'survboost.metrics.groups._chi_squared': ( 'source/7_evaluation/groups.html#_chi_squared',
                                                                                      'survboost/metrics/groups.py'),
+                                          'survboost.metrics.groups._cuts': ( 'source/7_evaluation/groups.html#_cuts',
+                                                                              'survboost/metrics/groups.py'),
                                           'survboost.metrics.groups._read_groups': ( 'source/7_evaluation/groups.html#_read_groups',
                                                                                      'survboost/metrics/groups.py'),
                                           'survboost.metrics.groups._row_shares': ( 'source/7_evaluation/groups.html#_row_shares',

@@ -27,6 +27,14 @@ def _scores(values: Any, name: str) -> Floats:
     return read_vector(values, name, Rows(len(values), row_labels(values), name))
 
 
+def _cuts(ordered: Floats, groups: int) -> Floats:
+    steps = np.arange(1, groups)
+    cuts = np.quantile(ordered, steps / groups)
+    below, up_to = np.searchsorted(ordered, cuts), np.searchsorted(ordered, cuts, side="right")
+    go_up = (below + up_to) * groups > 2 * steps * len(ordered)  # the ties' middle is past the cut
+    return np.where(go_up & (up_to > below), np.nextafter(cuts, -np.inf), cuts)
+
+# %% ../../nbs/source/7_evaluation/04_groups.ipynb #fea0066c
 def risk_groups(risk: Any, train_risk: Any, groups: int = 2) -> pd.Series:
     """Assign scores to risk groups that would hold equal shares of the training patients.
 
@@ -45,7 +53,7 @@ def risk_groups(risk: Any, train_risk: Any, groups: int = 2) -> pd.Series:
         An ordered category from "Low risk" to "High risk", with the index of `risk` if it has one.
     """
     check_number("groups", groups, 2, whole=True)
-    cuts = np.quantile(_scores(train_risk, "train_risk"), np.arange(1, groups) / groups)
+    cuts = _cuts(np.sort(_scores(train_risk, "train_risk")), groups)
     middle = ["Medium risk"] if groups == 3 else [f"Group {k}" for k in range(2, groups)]
     codes = np.searchsorted(cuts, _scores(risk, "risk"), side="left")
     labels = pd.Categorical.from_codes(codes, ["Low risk", *middle, "High risk"], ordered=True)

@@ -212,9 +212,11 @@ def plot_comparison(
         else ["mean", "lower", "upper"]
     )
     middle, lower, upper = rows[columns].to_numpy().T
-    name = metric.replace("_", " ")
+    name = metric.replace("_", " ").replace("auc", "AUC").replace("brier", "Brier")
     xlabel = (
-        f"Difference in {name} from {rows['reference'].iloc[0]}" if paired else name.capitalize()
+        f"Difference in {name} from {rows['reference'].iloc[0]}"
+        if paired
+        else name[0].upper() + name[1:]
     )
     ax, places = axes(ax, xlabel, "Model", height=1.2 + 0.35 * len(rows)), np.arange(len(rows))
     ax.hlines(places, lower, upper, color=BLUE)
