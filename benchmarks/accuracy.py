@@ -1,0 +1,83 @@
+"""Score SurvBoost on the accuracy suites, and write the tables of the accuracy page.
+
+    python benchmarks/accuracy.py SUITE_FOLDER clinical omics fresh
+
+SUITE_FOLDER holds suite.py with the data, folds and peers' scores, which are not ours to
+distribute. "omics" and "fresh" need SurvSet, from the bench extra.
+"""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from survboost import PenalizedCox, SurvBoost
+from survboost.metrics import calibration_slope, integrated_brier_score
+
+RESULTS = Path(__file__).parent / "results"
+MODELS = {"SurvBoost": SurvBoost(verbose=False), "ridge": PenalizedCox(penalty="ridge")}
+# SurvSet data that played no part in choosing the defaults. They were listed before any was run.
+FRESH = [
+    "cancer",
+    "colon",
+    "ova",
+    "pbc",
+    "prostate",
+    "rott2",
+    "TRACE",
+    "chop",
+    "gse4335",
+    "NSBCD",
+    "vdv",
+]
+
+
+def on_fold(model, X, y, test, suite):
+    """Harrell's C, the integrated Brier score, and the calibration slope with its precision."""
+    model.fit(X[~test], y[~test])
+    risk, held = model.predict(X[test]), y[test]
+    last = min(held["time"].max(), y["time"][~test].max())
+    times = np.linspace(*held["time"][held["time"] < last].quantile([0.05, 0.8]), 30)
+    brier = integrated_brier_score(held, model.predict_survival(X[test], times))
+    slope = calibration_slope(held, risk)
+    return suite.concordance(held, risk), brier, slope.slope / slope.se**2, 1 / slope.se**2
+
+
+def on_data(name, load, suite):
+    X, y, tests = load(name)
+    row = {"rows": len(X), "features": X.shape[1], "events": y["event"].sum()}
+    for label, model in MODELS.items():
+        c, brier, weighted, precision = np.mean(
+            [on_fold(model, X, y, test, suite) for test in tests], axis=0
+        )
+        row |= {f"{label} C": c, f"{label} Brier": brier, f"{label} slope": weighted / precision}
+    print(name, {key: round(float(value), 4) for key, value in row.items()}, flush=True)
+    return row
+
+
+def main(folder, *names):
+    sys.path.insert(0, folder)
+    suite = import_module("suite")
+    published = {"clinical": "clinical/published.csv", "omics": "omics_peers.csv"}
+    for name in names:
+        peers = (
+            pd.read_csv(Path(folder, published[name]), index_col=0) if name in published else None
+        )
+        load = suite.clinical if name == "clinical" else suite.omics
+        sets = FRESH if peers is None else peers.index
+        table = pd.DataFrame(
+            [on_data(data, load, suite) for data in sets], pd.Index(sets, name="data")
+        )
+        if peers is not None:
+            table = table.assign(
+                **{"best peer": peers.idxmax(axis=1), "best peer C": peers.max(axis=1)}
+            )
+            league = suite.league(peers.assign(SurvBoost=table["SurvBoost C"]))
+            league.rename_axis("model").round(5).to_csv(RESULTS / f"league_{name}.csv")
+        table.round(5).to_csv(RESULTS / f"accuracy_{name}.csv")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
