@@ -62,8 +62,9 @@ def test_h_follows_its_definition(model):
 
 
 def test_stumps_and_empty_models_have_no_interaction():
-    stumps = interaction_strength(TreeBoost(n_estimators=30, max_splits=1).fit(X, Y), X)
-    assert len(stumps) == 6
+    model = TreeBoost(n_estimators=30, max_splits=1).fit(X, Y)
+    stumps, used = interaction_strength(model, X), len(model.selected_features_)
+    assert len(stumps) == used * (used - 1) / 2 > 0
     assert not stumps.any(axis=None)
     assert interaction_strength(TreeBoost(n_estimators=0).fit(X, Y), X).empty
 

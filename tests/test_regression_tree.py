@@ -14,6 +14,8 @@ from sklearn.tree import DecisionTreeRegressor
 from support import shared_file
 
 from survboost.datasets import load_cgd, load_prostate
+from survboost.learners import tree as learner
+from survboost.learners.grower import grow
 from survboost.learners.pruning import split_worth
 from survboost.trees import RegressionTree
 
@@ -149,3 +151,15 @@ def test_bad_input_is_named_and_leaves_no_fit():
             model.predict(X)
     with pytest.raises(ValueError, match="No rows were held out"):
         RegressionTree("full").fit(X, Y).pruned("min")
+
+
+def test_a_tree_too_long_for_one_compiled_call_is_resumed_where_it_stopped(monkeypatch):
+    calls = []
+    monkeypatch.setattr(learner, "grow", lambda *given: calls.append(1) or grow(*given))
+    rng = np.random.default_rng(0)
+    x = rng.permuted(np.tile(np.arange(8000.0), (4, 1)), axis=1).T
+    y = x[:, 0] * x[:, 1] / 1e7 + rng.normal(size=8000)
+    ours = RegressionTree("full", complexity=0, max_depth=99).fit(x, y)
+    theirs = DecisionTreeRegressor(min_samples_leaf=7, min_samples_split=20).fit(x, y)
+    assert len(calls) > 1
+    assert_allclose(ours.predict(x), theirs.predict(x), atol=1e-10)
