@@ -17,7 +17,7 @@ from .compiled import Floats
 from .inputs.outcome import read_outcome
 from .inputs.vectors import check_choice, read_vector, read_weights
 from .survival.risk_sets import RiskSets
-from .survival.sweep import cox_sweep
+from .survival.sweep import cox_line_search, cox_sweep
 
 # %% ../nbs/source/2_survival/03_likelihood.ipynb #465f5870
 class Sweep(NamedTuple):
@@ -95,6 +95,10 @@ class CoxLikelihood:
         """Everything at once, for fitting code: `score` is (n,), `directions` (q, n), unchecked."""
         along = self._no_directions if directions is None else np.ascontiguousarray(directions)
         return Sweep(*cox_sweep(*self._fixed, np.ascontiguousarray(score), along))
+
+    def line_search(self, score: Floats, at: Sweep, direction: Floats, longest: float) -> float:
+        """The best multiple of `direction` from `score`, whose sweep is `at`. Also unchecked."""
+        return cox_line_search(*self._fixed, score, direction, at.gradient, at.curvature, longest)
 
     def information(self, score: Floats, direction: Floats, factor: Floats | float = 1.0) -> float:
         """The information along `direction`, with each event time's part times `factor` >= 0."""

@@ -31,21 +31,21 @@ from ..model.terms import Curve, merged
 def relative_influence(model: Model, X: Floats, weight: Floats) -> Floats:
     """Li and Luan's influence of each feature, over the rows of `X`."""
     contributions, influence = model.explain(X), np.zeros(X.shape[1])
-    slopes: dict[int, Floats] = {}
+    curves: dict[int, list[Curve]] = {}
     for term in model.terms:
         if isinstance(term, Curve) and len(term.knots) > 2:
-            slopes[term.feature] = slopes.get(term.feature, 0.0) + term.derivative(
-                X[:, term.feature]
-            )
+            curves.setdefault(term.feature, []).append(term)
+    paired = {j for term in model.terms if isinstance(term, Surface) for j in term.features}
     for j in model.used:
         variance = weighted_spread(contributions[:, j], weight) ** 2
         known = ~np.isnan(X[:, j])
-        if j in slopes and known.any():
-            x, w = X[known, j], weight[known]
+        if j in curves and known.any():
+            x, w = X[:, j][known], weight[known]
             # Swap the curve's variance among the rows that have a value for the paper's measure.
-            by_slope = np.average((slopes[j][known] * weighted_spread(x, w)) ** 2, weights=w)
-            by_value = weighted_spread(model.effect(j, x), w) ** 2
-            variance += (by_slope - by_value) * w.sum() / weight.sum()
+            slopes = sum(curve.derivative(x) for curve in curves[j]) * weighted_spread(x, w)
+            values = model.effect(j, x) if j in paired else contributions[:, j][known]
+            swap = w @ slopes**2 - w.sum() * weighted_spread(values, w) ** 2
+            variance += swap / weight.sum()
         influence[j] = np.sqrt(np.maximum(variance, 0.0))
     return influence
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..compiled import Floats, Ints
-from .losses import Loss
+from .losses import LONGEST_MOVE, Loss
 from ..inputs.outcome import Outcome
 from ..inputs.vectors import Rows
 from ..likelihood import CoxLikelihood, Sweep
@@ -60,6 +60,12 @@ class AftLoss(Loss):
         return Sweep(
             float(gradient @ residual) / 2, gradient, self.weight, products, none, none, none
         )
+
+    def line_search(self, score: Floats, at: Sweep, direction: Floats) -> float:
+        slope, bend = at.gradient @ direction, self.weight @ self._centred(direction) ** 2
+        if not (slope > 0 and bend > 0):
+            return 0.0
+        return float(min(slope / bend, LONGEST_MOVE / np.abs(direction).max()))
 
     def leaf_values(self, gradient: Floats, curvature: Floats, prior: float) -> Floats:
         return gradient / (curvature + prior)

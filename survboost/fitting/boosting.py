@@ -16,7 +16,7 @@ import pandas as pd
 
 from ..compiled import Floats, Ints
 from .linear import Design, newton
-from .losses import Loss, line_search
+from .losses import Loss
 from .preparation import Fold
 from ..inputs.cohort import Cohort
 from ..inputs.outcome import Outcome
@@ -96,7 +96,7 @@ class Run:
         term, values = self.learner.step(self.slope, bag, self._rng)
         size = self.recipe.learning_rate
         if self.recipe.line_search:
-            size *= line_search(self.loss, self.score, self.slope, values)
+            size *= self.loss.line_search(self.score, self.slope, values)
         before, self.score = self.score, self.score + size * values
         if self.recipe.out_of_bag:
             self._record_out_of_bag(bag, before)

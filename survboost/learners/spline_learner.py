@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import chdtri
 
-from ..compiled import Floats, Ints, kernel
+from ..compiled import Floats, Ints, kernel, vector_kernel
 from ..inputs.table import Schema
 from .spline_basis import MISSING, Smoothers, prepare_smoothers
 from ..likelihood import Sweep
@@ -23,13 +23,13 @@ from ..model.terms import Curve, Levels, Term
 _MISSING_PRIOR = 10.0
 
 
-@kernel
+@vector_kernel
 def _smooth(x: Floats, gradient: Floats, s: Smoothers, j: int, work: Floats) -> tuple[float, float]:
     """The gain of smoother `j`, and its value at NaN. Leaves c in work[:, 5]."""
     pieces, knots, cell, basis, factor = s.pieces[j], s.knots[j], s.cell[j], s.basis[j], s.factor[j]
     size, lost = pieces + 3, 0.0
     for k in range(size):  # columns 0-3 are the sums, 4 is b, 5 is c, 6 is 1 / width
-        work[k, 0] = work[k, 1] = work[k, 2] = work[k, 3] = work[k, 4] = 0.0
+        work[k, 0] = work[k, 1] = work[k, 2] = work[k, 3] = 0.0
     for k in range(pieces):
         work[k, 6] = 1.0 / (knots[k + 1] - knots[k]) if knots[k + 1] > knots[k] else 0.0
     for i in range(len(x)):
@@ -44,15 +44,17 @@ def _smooth(x: Floats, gradient: Floats, s: Smoothers, j: int, work: Floats) -> 
         work[k, 1] += u * t
         work[k, 2] += u * t * t
         work[k, 3] += u * t * t * t
-    for k in range(pieces):
-        for a in range(4):
-            low = basis[k, a, 0] * work[k, 0] + basis[k, a, 1] * work[k, 1]
-            work[k + a, 4] += low + (basis[k, a, 2] * work[k, 2] + basis[k, a, 3] * work[k, 3])
-    due1 = due2 = due3 = 0.0  # what earlier rows of L take from the next three entries
-    for a in range(size):
-        z = work[a, 4] - due1
-        due1, due2, due3 = due2 + factor[a, 1] * z, due3 + factor[a, 2] * z, factor[a, 3] * z
-        work[a, 5] = z * factor[a, 0]
+    b0 = b1 = b2 = b3 = 0.0  # what the pieces so far give to the next four entries of b
+    due1 = due2 = due3 = 0.0  # what earlier rows of L take from the next three
+    for k in range(size):
+        if k < pieces:
+            for d in range(4):
+                b0, b1 = b0 + basis[k, 0, d] * work[k, d], b1 + basis[k, 1, d] * work[k, d]
+                b2, b3 = b2 + basis[k, 2, d] * work[k, d], b3 + basis[k, 3, d] * work[k, d]
+        z = b0 - due1
+        due1, due2, due3 = due2 + factor[k, 1] * z, due3 + factor[k, 2] * z, factor[k, 3] * z
+        work[k, 4], work[k, 5] = b0, z * factor[k, 0]
+        b0, b1, b2, b3 = b1, b2, b3, 0.0
     gram, gain, c1, c2, c3 = s.gram[j], 0.0, 0.0, 0.0, 0.0
     for a in range(size - 1, -1, -1):
         c = work[a, 5] - factor[a, 3] * c3 - factor[a, 2] * c2 - factor[a, 1] * c1
@@ -146,7 +148,7 @@ class _Contest(NamedTuple):
     inverse_weight: Floats
 
 
-@kernel
+@vector_kernel
 def _choose(XT: Floats, gradient: Floats, s: Smoothers, c: _Contest, now: int) -> tuple[int, int]:
     """The winner's place among the columns, and how many features had to be evaluated."""
     moved, work = np.zeros(len(c.ring)), np.zeros((s.gram.shape[1], 8))
