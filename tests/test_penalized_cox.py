@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from support import reference
 
-from survboost import PenalizedCox, Screener, surv
+from survboost import PenalizedCox, Screener, load, surv
 from survboost.datasets import load_dlbcl
 from survboost.likelihood import CoxLikelihood
 from survboost.survival.folds import SurvivalKFold
@@ -318,3 +318,12 @@ def test_unstandardized_columns_on_wildly_different_scales_converge(penalty, n):
     X, y = patients(n=n, p=600)
     X = X * np.geomspace(1e-3, 1e9, 600)
     assert_stationary(PenalizedCox(penalty, alpha=1e-5, standardize=False).fit(X, y), X, y)
+
+
+def test_the_table_of_hazard_ratios_survives_saving(tmp_path):
+    X, y = patients()
+    X = X.set_axis([0, 1, 2, "a", "b", "c"], axis=1).assign(arm=np.tile(["u", "v"], 40), flat=1)
+    model = PenalizedCox(alpha=0).fit(X, y.assign(id=np.arange(80) // 2))
+    model.save(tmp_path / "model")
+    assert model.summary()["se"].isna().tolist() == [False] * 7 + [True]
+    pd.testing.assert_frame_equal(load(tmp_path / "model").summary(), model.summary())

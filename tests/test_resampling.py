@@ -5,12 +5,12 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.pipeline import make_pipeline
 
-from survboost import PenalizedCox, Screener, SplineBoost, surv
+from survboost import PenalizedCox, Screener, SplineBoost, TreeBoost, surv
 from survboost.datasets import load_cgd
 from survboost.model_selection import bootstrap, stability_selection
 from survboost.plots import plot_effect_band, plot_stability, plot_survival_band
 
-MODELS = [PenalizedCox(alpha=0.15), SplineBoost(n_estimators=8)]
+MODELS = [PenalizedCox(alpha=0.15), SplineBoost(n_estimators=8), TreeBoost(n_estimators=8)]
 
 
 def study(n=120, p=20, effect=1.2, seed=0):

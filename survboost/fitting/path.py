@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..compiled import Bools, Floats, Ints
+from ..compiled import Bools, Floats, Ints, require_memory
 from .descent import Descent
 from .linear import Design
 from .losses import CoxLoss
@@ -121,6 +121,9 @@ class Path:
         self.total = float(counted.sum())
         columns = np.r_[fold.mandatory, free]
         self.design = design = Design.of(cohort.with_weight(counted), columns, every_label=free)
+        job = f"A penalized fit of {len(design.Z):,} columns to {len(cohort):,} rows"
+        working = 32 * len(cohort) * min(len(design.Z), len(cohort))
+        require_memory(working, job, "Keep fewer features with screener=.")
         self.factor = _factors(design, np.isin(design.feature, fold.mandatory), standardize)
         if by_feature:  # a category's columns share the room of one number
             self.factor *= np.sqrt(np.bincount(design.feature)[design.feature])

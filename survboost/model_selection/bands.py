@@ -133,7 +133,8 @@ def bootstrap(
     """Refit a model to resampled subjects, for bands around its effects and survival curves.
 
     The bands show the variation of the estimate, not its bias. Where a model shrinks a strong
-    effect, they cover the truth less often than their level.
+    effect, they cover the truth less often than their level. In simulations with 200 patients, 95%
+    bands for effects covered about 90% for linear Cox, and about 75% for a default SplineBoost.
 
     Parameters
     ----------
