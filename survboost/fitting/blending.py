@@ -38,7 +38,7 @@ def stack(
             loglik += at.loglik / repeats
             gradient += scores @ at.gradient / repeats
             information += at.products @ scores.T / repeats
-        return loglik - away @ (weights - prior) / 2, loglik, gradient, information
+        return loglik - float(away @ (weights - prior)) / 2, loglik, gradient, information
 
     weights = prior
     value, loglik, gradient, information = evaluate(weights)
