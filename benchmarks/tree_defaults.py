@@ -21,6 +21,7 @@ CHANGES = {
     "defaults": {},
     "no bagging": {"subsample": 1.0},
     "all features": {"max_features": 1.0},
+    "30% of the features": {"max_features": 0.3},
     "root of the features": {"max_features": "sqrt"},
     "gbm3's prior": {"leaf_prior": 0.001},
     "stumps": {"max_splits": 1},

@@ -97,8 +97,8 @@ class TreeBoost(Booster):
     subsample : float
         The share of the subjects that each tree is grown on.
     max_features : int, float, "sqrt" or "auto"
-        How many features each node draws and tries. A float is a fraction of them. "auto" is 30%,
-        but at least four.
+        How many features each node draws and tries. A float is a fraction of them. "auto" is 30%
+        or twice the square root, whichever is less, but at least four.
     splitter : {"best", "random"}
         Try every cut of a feature, or one at random, which gives smoother effects.
     max_bins : int

@@ -129,7 +129,8 @@ class TreeLearner:
         The most splits between the root and a leaf.
     max_features : int, float, "sqrt" or "auto"
         How many features each node draws and tries: a number, a fraction, the square root of
-        their number, or 30% but at least four. Features that never vary do not count.
+        their number, or ("auto") the lesser of 30% and twice that root, but at least four.
+        Features that never vary do not count.
     max_bins : int
         The most bins for a numeric feature.
     monotone : mapping of int to int, optional
@@ -208,7 +209,8 @@ class TreeLearner:
 
 def _count_candidates(max_features: int | float | str, usable: int) -> int:
     if isinstance(max_features, str):
-        max_features = round(usable**0.5) if max_features == "sqrt" else max(4, 3 * usable // 10)
+        root = round(usable**0.5)
+        max_features = root if max_features == "sqrt" else max(4, min(3 * usable // 10, 2 * root))
     elif not isinstance(max_features, int | np.integer):
         max_features = int(max_features * usable + 1e-9)
     return int(min(max(max_features, 1), usable))
