@@ -44,7 +44,19 @@ end
 
 local function leave(element) return element, false end
 
+-- Quarto fetches scripts for widgets on every page with a table. There are no widgets here.
+local function without_widget_scripts(meta)
+  local kept = pandoc.List()
+  for _, blocks in ipairs(meta["header-includes"] or {}) do
+    kept:insert(pandoc.Blocks(blocks):walk({
+      RawBlock = function(raw) return raw.text:find("define('jquery'", 1, true) and {} or nil end,
+    }))
+  end
+  meta["header-includes"] = kept
+  return meta
+end
+
 return {
-  { Link = relink },
+  { Link = relink, Meta = on_site and without_widget_scripts or nil },
   { traverse = "topdown", Meta = leave, Header = leave, Link = leave, Code = link_name },
 }

@@ -36,7 +36,7 @@ LISTS = {"Parameters", "Returns", "Yields", "Attributes", "Raises"}
 def prose(text):
     """Docstring text as Markdown. Outside backticks, nothing in it is markup."""
     parts = re.split(r"(`+[^`]+`+)", text)
-    parts[::2] = [re.sub(r"([$*<\[\]^~@])", r"\\\1", part) for part in parts[::2]]
+    parts[::2] = [re.sub(r"""([$*<\[\]^~@"])""", r"\\\1", part) for part in parts[::2]]
     return "".join(parts)
 
 

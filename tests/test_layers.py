@@ -1,0 +1,160 @@
+"""The shape of the project: its layers, its public names, and what its notebooks store."""
+
+import ast
+import base64
+import importlib
+import inspect
+import json
+import re
+import runpy
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import survboost
+
+ROOT = Path(__file__).parent.parent
+CELLS = {
+    path.relative_to(ROOT): json.loads(path.read_text(encoding="utf-8"))["cells"]
+    for path in sorted(ROOT.glob("nbs/**/*.ipynb"))
+    if ".ipynb_checkpoints" not in path.parts
+}
+PUBLIC = {
+    "survboost": """SurvBoost SplineBoost TreeBoost PenalizedCox Screener NeighborImputer screen
+        surv to_sksurv load""",
+    "survboost.likelihood": "CoxLikelihood",
+    "survboost.splines": "SmoothingSpline",
+    "survboost.additive": "AdditiveModel",
+    "survboost.trees": "RegressionTree",
+    "survboost.metrics": "concordance concordance_se survival_scorer",
+    "survboost.model_selection": "SurvivalKFold compare_models stability_selection",
+    "survboost.plots": "plot_effect plot_risk_groups",
+    "survboost.datasets": "load_dlbcl load_dlbcl_clinical load_cgd load_prostate",
+    "survboost.simulate": "li_luan hsic_example",
+}
+MEMBERS = """fit predict predict_survival predict_cumulative_hazard predict_quantile
+    predict_restricted_mean predict_survival_function score explain summary effect save"""
+
+
+def sources(path, kind):
+    return ["".join(cell["source"]) for cell in CELLS[path] if cell["cell_type"] == kind]
+
+
+def imported(code, package=None):
+    """Each (module, name) that `code` takes from survboost, inside functions too."""
+    pairs = []
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.Import):
+            pairs += [(alias.name, None) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            pairs += [(module, alias.name) for alias in node.names]
+    return [pair for pair in pairs if pair[0].split(".")[0] == "survboost"]
+
+
+def outputs():
+    for path, cells in CELLS.items():
+        for cell in cells:
+            for output in cell.get("outputs", []):
+                yield path, output
+
+
+def test_a_module_imports_only_from_earlier_notebooks():
+    notebook, needs = {}, {}
+    for path in ROOT.glob("survboost/**/*.py"):
+        code, parts = path.read_text(encoding="utf-8"), path.relative_to(ROOT).with_suffix("").parts
+        if code and path.stem != "_modidx":
+            module = ".".join(parts).removesuffix(".__init__")
+            notebook[module] = re.search(r"File to edit: .*nbs/source/(\S+)\.ipynb", code)[1]
+            needs[module] = imported(code, ".".join(parts[:-1]))
+    assert ("survboost.inputs.labels", "encode") in needs["survboost.inputs.table"]
+    backwards = {
+        (notebook[module], notebook[source])
+        for module, pairs in needs.items()
+        for parent, name in pairs
+        for source in [f"{parent}.{name}" if f"{parent}.{name}" in notebook else parent]
+        if notebook[source] >= notebook[module]
+    }
+    assert not backwards
+
+
+@pytest.mark.parametrize("path", PUBLIC)
+def test_public_names_exist_and_have_docstrings(path):
+    module = importlib.import_module(path)
+    assert set(PUBLIC[path].split()) <= set(module.__all__)
+    items = {name: getattr(module, name) for name in module.__all__}
+    defined = {n: i for n, i in items.items() if inspect.isclass(i) or inspect.isfunction(i)}
+    assert not [name for name, item in defined.items() if not item.__doc__]
+
+
+@pytest.mark.parametrize("name", ["SurvBoost", "SplineBoost", "TreeBoost", "PenalizedCox"])
+def test_models_document_every_member_and_parameter(name):
+    model = getattr(survboost, name)
+    assert not [member for member in MEMBERS.split() if not inspect.getdoc(getattr(model, member))]
+    heads = re.findall(r"^(\w[\w, ]*?)(?: : .*)?$", inspect.getdoc(model), re.MULTILINE)
+    assert set(model().get_params()) <= {name for head in heads for name in head.split(", ")}
+
+
+def test_the_reference_page_has_every_public_name_and_guides_use_no_other(capsys):
+    modules = runpy.run_path(str(ROOT / "nbs" / "reference.qmd.py"))["MODULES"]
+    page = capsys.readouterr().out
+    for path, names in PUBLIC.items():
+        for name in names.split():
+            summary = getattr(importlib.import_module(path), name).__doc__.split()[:2]
+            assert f"{path}.{name}(" in page and " ".join(summary) in page
+    for path in (path for path in CELLS if path.parent.name == "guides" or path.stem == "index"):
+        for module, name in imported("\n".join(sources(path, "code"))):
+            assert module in modules or f"{module}.{name}" in modules, path
+            public = name in (None, *importlib.import_module(module).__all__)
+            assert public or f"{module}.{name}" in modules, (path, name)
+
+
+def test_stored_outputs_hold_no_path_warning_or_progress_bar():
+    debris = re.compile(
+        r"(?<![\w.<])/(home|Users|tmp|root|work|opt|usr|var|private)/|\b[A-Z]:\\|site-packages"
+        r"|\w+Warning: |\d+%\||it/s\]|\r|\x1b\[|survboost is compiling"
+    )
+    faults = []
+    for path, output in outputs():
+        data = output.get("data", {})
+        texts = [output.get("text", ""), *(data[kind] for kind in data if kind.startswith("text/"))]
+        if output["output_type"] == "error" or output.get("name") == "stderr":
+            faults.append((path, "an error or a warning"))
+        faults += [(path, found[0]) for text in texts if (found := debris.search("".join(text)))]
+    assert not faults
+
+
+def test_pictures_are_small():
+    sizes = [
+        (len(base64.b64decode("".join(output["data"]["image/png"]))), path)
+        for path, output in outputs()
+        if "image/png" in output.get("data", {})
+    ]
+    assert max(sizes)[0] < 150_000, max(sizes)
+    assert sum(size for size, _ in sizes) < 6_000_000
+
+
+def test_links_work_in_a_clone():
+    texts = {path: "\n".join(sources(path, "markdown")) for path in CELLS}
+    texts |= {Path(p.name): p.read_text(encoding="utf-8") for p in ROOT.glob("*.md")}
+    dead = [
+        (path, target)
+        for path, text in texts.items()
+        for target in re.findall(r"\]\(([\w./-]+)(?:#[^)]*)?\)", re.sub(r"\$[^$]*\$", "", text))
+        if not (ROOT / path.parent / target).exists() and not target.endswith("reference.qmd")
+    ]
+    assert not dead
+
+
+def test_the_readme_shows_the_code_of_its_notebook():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    for code in sources(Path("nbs/index.ipynb"), "code"):
+        if not re.search(r"^#\s*\| *(hide|echo: false)", code, re.MULTILINE):
+            assert re.sub(r"(?m)^#\s*\|.*\n", "", code) in readme, "Run make readme."
+
+
+def test_the_version_is_the_same_everywhere():
+    version = survboost.__version__
+    assert f"\nversion: {version}\n" in (ROOT / "CITATION.cff").read_text(encoding="utf-8")
+    assert f"\n## {version}" in (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
