@@ -10,7 +10,11 @@ from survboost.datasets import load_cgd
 from survboost.model_selection import bootstrap, stability_selection
 from survboost.plots import plot_effect_band, plot_stability, plot_survival_band
 
-MODELS = [PenalizedCox(alpha=0.15), SplineBoost(n_estimators=8), TreeBoost(n_estimators=8)]
+MODELS = [
+    PenalizedCox(alpha=0.15),
+    SplineBoost(n_estimators=8),
+    TreeBoost(n_estimators=8, max_features=1.0),
+]
 
 
 def study(n=120, p=20, effect=1.2, seed=0):
