@@ -1,5 +1,6 @@
 -- A notebook links to others by their paths, which works in Jupyter. This filter makes the same
--- links work on the site and in the README, and links each public name to its docstring.
+-- links work on the site and in the README, links each public name to its docstring, and tidies
+-- two of quarto's habits.
 
 local on_site = quarto.doc.is_format("html") and not quarto.doc.is_format("markdown")
 local root = quarto.project.directory
@@ -56,7 +57,13 @@ local function without_widget_scripts(meta)
   return meta
 end
 
+-- Pandoc gives the columns of a long Markdown table equal widths. The browser divides them better.
+local function natural_widths(grid)
+  grid.colspecs = grid.colspecs:map(function(column) return { column[1] } end)
+  return grid
+end
+
 return {
-  { Link = relink, Meta = on_site and without_widget_scripts or nil },
+  { Link = relink, Table = on_site and natural_widths or nil, Meta = on_site and without_widget_scripts or nil },
   { traverse = "topdown", Meta = leave, Header = leave, Link = leave, Code = link_name },
 }
