@@ -146,7 +146,11 @@ def test_dask_gives_the_serial_result():
     X, y = rng.normal(size=(200, 3000)), surv(rng.exponential(size=200), rng.random(200) < 0.6)
     serial = screen(X, y)
     cluster = distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # its status server: any free port
     )
     with cluster, distributed.Client(cluster) as client, joblib.parallel_config(backend="dask"):
         assert screen(X, y, n_jobs=2).equals(serial)
