@@ -8,14 +8,16 @@ __all__ = ['Floats', 'Ints', 'Bools', 'kernel', 'vector_kernel', 'in_parallel', 
 # %% ../nbs/source/0_support/01_compiled.ipynb #80621446
 import inspect
 import logging
+import warnings
 from collections.abc import Callable, Iterable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, parallel_config
 from joblib.parallel import get_active_backend
 from numba.core import event
 from numpy.typing import NDArray
@@ -31,11 +33,12 @@ _Result = TypeVar("_Result")
 # %% ../nbs/source/0_support/01_compiled.ipynb #1fd7c3f6
 def kernel(function: _Function, reorder: bool = False) -> _Function:
     """Compile `function` on first use. Division by zero gives inf or NaN, as in numpy."""
-    from_file = Path(inspect.getfile(function)).is_file()
     liberties = {"reassoc", "contract"} if reorder else False
-    return numba.njit(
-        function, nogil=True, cache=from_file, error_model="numpy", fastmath=liberties
-    )
+    compiled = numba.njit(function, nogil=True, error_model="numpy", fastmath=liberties)
+    if Path(inspect.getfile(function)).is_file():
+        with suppress(RuntimeError):  # raised if no folder can be written to
+            compiled.enable_caching()
+    return compiled
 
 
 def vector_kernel(function: _Function) -> _Function:
@@ -47,16 +50,20 @@ def vector_kernel(function: _Function) -> _Function:
 
 # %% ../nbs/source/0_support/01_compiled.ipynb #d73dbecc
 @cache
-def _announce_compiling() -> None:
-    logging.getLogger("survboost").warning(
-        "survboost is compiling its inner loops. This happens once; later runs reuse them."
+def _announce_compiling(kept: bool) -> None:
+    later = (
+        "This happens once; later runs reuse them."
+        if kept
+        else "To reuse them in later runs, set NUMBA_CACHE_DIR to a folder that you can write to."
     )
+    logging.getLogger("survboost").warning("survboost is compiling its inner loops. %s", later)
 
 
 class _CompileListener(event.Listener):
     def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("survboost."):
-            _announce_compiling()
+        compiled = started.data["dispatcher"]
+        if compiled.py_func.__module__.startswith("survboost."):
+            _announce_compiling(compiled.stats.cache_path is not None)
 
     def on_end(self, ended: Any) -> None:
         """Nothing more to say."""
@@ -65,6 +72,19 @@ class _CompileListener(event.Listener):
 event.register("numba:compile", _CompileListener())
 
 # %% ../nbs/source/0_support/01_compiled.ipynb #2de7b068
+def _on_worker(task: Callable[..., _Result], common: Any) -> _Result:
+    with parallel_config(backend="sequential"):  # the outer loop has taken the cores
+        # joblib does not use a cluster of one core, and then `common` is still a future.
+        return task(*(common if isinstance(common, tuple) else common.result()))
+
+
+def _on_cluster(client: Any, tasks: Iterable[Callable[..., _Result]], common: Any) -> list[_Result]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")  # it is sent only this once
+        sent = client.submit(partial(tuple, common), pure=False)
+    return Parallel()(delayed(_on_worker)(task, sent) for task in tasks)
+
+
 def in_parallel(
     function: Callable[..., _Result],
     items: Iterable[Any],
@@ -74,12 +94,13 @@ def in_parallel(
 ) -> list[_Result]:
     """`function(item, *common)` of each item. Work that changes `shared` state stays on threads."""
     backend, _ = get_active_backend()
-    workers = Parallel(
-        n_jobs=1 if backend.nesting_level else n_jobs,
-        prefer="threads",
-        require="sharedmem" if shared else None,
-    )
-    return workers(delayed(function)(item, *common) for item in items)
+    tasks = (partial(function, item) for item in items)
+    if backend.nesting_level or n_jobs == 1:
+        return [task(*common) for task in tasks]
+    if hasattr(backend, "client") and not shared:
+        return _on_cluster(backend.client, tasks, common)
+    workers = Parallel(n_jobs=n_jobs, prefer="threads", require="sharedmem" if shared else None)
+    return workers(delayed(task)(*common) for task in tasks)
 
 # %% ../nbs/source/0_support/01_compiled.ipynb #3dcc7035
 class TooLargeError(MemoryError, ValueError):

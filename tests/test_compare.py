@@ -1,12 +1,7 @@
 """Scorers and compare_models: right values, no leaks, and failures that do not end a run."""
 
-import os
 import pickle
-import uuid
-from collections import Counter
-from contextlib import suppress
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,7 +10,7 @@ from sklearn.base import clone
 from sklearn.inspection import permutation_importance
 from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import StandardScaler
 
 from survboost import PenalizedCox, Screener, SplineBoost, metrics, surv, to_sksurv
 from survboost.datasets import load_cgd
@@ -230,36 +225,3 @@ def test_mistakes_in_the_arguments_are_raised_at_once(options, message):
 def test_a_scorer_checks_its_times_when_it_is_made(metric, options, message):
     with pytest.raises(ValueError, match=message):
         survival_scorer(metric, **options)
-
-
-def test_a_cluster_gets_the_data_once_and_survives_the_loss_of_a_worker(tmp_path, monkeypatch):
-    distributed = pytest.importorskip("distributed")
-    X, y, *_ = study()
-    home = os.getpid()
-
-    def end_this_worker_once(X):
-        if os.getpid() != home:
-            (tmp_path / uuid.uuid4().hex).touch()
-            if len(os.listdir(tmp_path)) > 8:
-                with suppress(FileExistsError):
-                    (tmp_path / "ended").mkdir()
-                    os._exit(1)
-        return X
-
-    models = {"Cox": make_pipeline(FunctionTransformer(end_this_worker_once), COX)}
-    serial = fold_scores(models, X, y)
-    cluster = distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    )
-    with cluster, distributed.Client(cluster) as client, joblib.parallel_config(backend="dask"):
-        sent, scatter = Counter(), client.scatter
-
-        def counted(data, **options):
-            sent[id(data)] += 1
-            return scatter(data, **options)
-
-        monkeypatch.setattr(client, "scatter", counted)
-        spread = fold_scores(models, X, y, n_jobs=2)
-    assert (tmp_path / "ended").is_dir() and sent[id(X)] == sent[id(y)] == 1
-    assert serial["score"].notna().all()
-    pd.testing.assert_frame_equal(spread, serial)

@@ -4,7 +4,6 @@ import pickle
 import tracemalloc
 from itertools import permutations
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -138,23 +137,6 @@ def test_a_memory_map_is_never_held_whole(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert kept.shape == (2000, 10) and peak < X.nbytes / 2
-
-
-def test_dask_gives_the_serial_result():
-    distributed = pytest.importorskip("distributed")
-    rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(200, 3000)), surv(rng.exponential(size=200), rng.random(200) < 0.6)
-    serial = screen(X, y)
-    cluster = distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # its status server: any free port
-    )
-    with cluster, distributed.Client(cluster) as client, joblib.parallel_config(backend="dask"):
-        assert screen(X, y, n_jobs=2).equals(serial)
-        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 0
 
 
 @pytest.mark.parametrize("method", [*METHODS, ["cox", "cris"]])

@@ -77,7 +77,8 @@ class Tuner:
             curve = np.full(1, np.nan)
             if folds:
                 curves, events = zip(
-                    *in_parallel(partial(self.validate, alphas, size), folds, n_jobs), strict=True
+                    *in_parallel(partial(self.validate, alphas, size), folds, n_jobs, shared=True),
+                    strict=True,
                 )
                 reached = min(map(len, curves))
                 curve = np.sum([c[:reached] for c in curves], axis=0) / sum(events)
