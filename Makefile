@@ -68,3 +68,7 @@ readme: quarto $(DEV)
 docs: readme
 	$(BIN)/nbdev_docs
 	$(BIN)/python tools/check_site.py
+
+# Name tables or rows to run only those: make bench ROWS="growth hsic". R's peers need Rscript.
+bench: $(VENV)/.bench
+	$(BIN)/python benchmarks/speed.py $(ROWS)
