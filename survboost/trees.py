@@ -225,7 +225,7 @@ class RegressionTree(RegressorMixin, BaseEstimator):
         if weight.sum() * (1 + 1e-9) < max(2 * self.min_samples_leaf, self.min_samples_split):
             raise ValueError(
                 f"The rows have a total weight of {weight.sum():g}, too little for any split. "
-                "Lower min_samples_leaf and min_samples_split, or scale sample_weight to count rows."
+                "Lower min_samples_leaf and min_samples_split, or make sample_weight count rows."
             )
         sample = replace(sample, y=(sample.y - centre) / scale)
         tree = _grow(self, sample, weight)
