@@ -256,7 +256,7 @@ def screening(method, package, task):
 
 def lasso(smallest, package, task):
     title = f"Lasso path, down to {smallest} of the largest penalty"
-    ours, theirs = job("lasso", smallest=smallest, tol=1e-5), job(task, smallest=smallest)
+    ours, theirs = job("lasso", smallest=smallest, tol=1e-4), job(task, smallest=smallest)
     return partial(against, title, DLBCL, ours, package, theirs, optimality, 1)
 
 

@@ -111,12 +111,17 @@ class Table:
         require_memory(8 * n * len(wanted), job, "Keep fewer features with a Screener first.")
         out = np.empty((n, len(wanted)), order="F")
         # Pieces that stay in the cache while they are turned, and follow the layout in memory.
-        height = max(1, min(n, 2**12) if self.values.flags.c_contiguous else n)
+        by_rows = self.values.strides[0] > self.values.strides[1]
+        height, strip = max(1, min(n, 2**12) if by_rows else n), None
+        if by_rows and self.kept is not None and len(wanted) <= 8 and 2 * n > len(self.values):
+            # Rows are picked far faster from a copy of a few columns than from the whole table.
+            strip = np.ascontiguousarray(self._cells(slice(None), wanted))
         width = max(1, 2**18 // height)
         for first, top in product(range(0, len(wanted), width), range(0, n, height)):
             rows, part = slice(top, top + height), wanted[first : first + width]
             piece = out[rows, first : first + width]
-            piece[:] = self._cells(rows if self.kept is None else self.kept[rows], part)
+            kept: Any = rows if self.kept is None else self.kept[rows]
+            piece[:] = self._cells(kept, part) if strip is None else np.take(strip, kept, axis=0)
             if self.values.dtype.kind == "f" and np.isinf(piece).any():
                 names = self.schema.index[part[np.isinf(piece).any(axis=0)]]
                 raise ValueError(

@@ -1,0 +1,36 @@
+"""Each loss's line search against a general root finder."""
+
+import numpy as np
+import pytest
+from scipy.optimize import brentq
+
+from survboost import surv
+from survboost.fitting.aft import AftLoss
+from survboost.fitting.losses import LONGEST_MOVE, CoxLoss
+from survboost.inputs.outcome import read_outcome
+
+
+@pytest.mark.parametrize("effect", [0.3, 2.0])
+@pytest.mark.parametrize("kind", ["plain", "strata and late entry", "aft"])
+def test_it_finds_where_the_slope_is_zero(kind, effect):
+    rng, n = np.random.default_rng(0), 300
+    for _ in range(20):
+        direction, score = rng.standard_t(5, n) / 4, rng.normal(size=n)
+        time = np.ceil(20 * rng.exponential(np.exp(-score - 4 * effect * direction)))
+        late = {"start": time * rng.uniform(0, 0.5, n), "strata": rng.integers(0, 3, n)}
+        y = surv(time, rng.random(n) < 0.8, **(late if "late" in kind else {}))
+        loss = (AftLoss if kind == "aft" else CoxLoss)(read_outcome(y), rng.uniform(0.5, 2, n))
+
+        def slope(size, loss=loss, score=score, direction=direction):
+            return loss.sweep(score + size * direction).gradient @ direction
+
+        longest = LONGEST_MOVE / np.abs(direction).max()
+        best = brentq(slope, 0, longest, xtol=1e-14) if slope(longest) < 0 else longest
+        assert loss.line_search(score, loss.sweep(score), direction) == pytest.approx(best, 1e-7)
+
+
+@pytest.mark.parametrize("make", [CoxLoss, AftLoss])
+def test_a_direction_that_does_not_climb_gets_no_step(make):
+    loss, score = make(read_outcome(surv([1, 2, 3], [1, 1, 1])), np.ones(3)), np.zeros(3)
+    for direction in (np.zeros(3), np.array([-1.0, 0.0, 1.0])):
+        assert loss.line_search(score, loss.sweep(score), direction) == 0
