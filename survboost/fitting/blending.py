@@ -85,7 +85,7 @@ def blend(setting: Setting) -> Blend:
         folds.append((CoxLoss(cohort.outcome, held[k], setting.ties), base, added))
     times_held = (held > 0).sum(axis=0)
     prior = np.array([0.4, 0.05, 0.55] if setting.wide else [1 / 3] * 3)
-    weights, loglik = stack(folds, prior, times_held.max())
+    weights, loglik = stack(folds, prior, int(times_held.max()))
 
     mandatory, terms = set(setting.whole.mandatory), {}
     for name, part, weight in zip(PARTS, parts, weights, strict=True):

@@ -108,7 +108,7 @@ def _level_penalty(totals: Floats, df: float) -> tuple[float, float]:
         return 0.0, float(len(seen))
 
     def excess(lam: float) -> float:
-        return 1 + (seen / (seen + lam * total)) @ (1 - seen / total) - df
+        return 1 + float((seen / (seen + lam * total)) @ (1 - seen / total)) - df
 
     return total * (
         brentq(excess, 0.0, 1.0, xtol=1e-300) if excess(1.0) < 0 < excess(0.0) else 0.0
