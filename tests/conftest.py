@@ -1,5 +1,6 @@
 import matplotlib
-from hypothesis import HealthCheck, settings
+import pytest
+from hypothesis import HealthCheck, Phase, settings
 
 matplotlib.use("Agg")
 
@@ -9,9 +10,19 @@ settings.register_profile(
     database=None,
     deadline=None,
     max_examples=12,
+    phases=[Phase.explicit, Phase.generate],  # most draws are seeds, which do not shrink
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module")
+def impatient():
+    """Stop boosting after 20 to 60 steps, for tests that fit hundreds of blends."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("survboost.fitting.stopping._PATIENCE", 10)
+        patch.setattr("survboost.fitting.stopping.MOST_STEPS", 60)
+        yield
 
 
 def pytest_addoption(parser):

@@ -14,6 +14,7 @@ from sklearn.base import clone
 from survboost import Screener, SplineBoost, screen, surv, to_sksurv
 from survboost.metrics import concordance
 
+pytestmark = pytest.mark.usefixtures("impatient")
 CASE = make_case()
 X, Y = CASE.X, CASE.y
 NUMBERS = X.drop(columns="site").round().astype("int64")

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 
 import survboost
-from survboost import PenalizedCox, SplineBoost, TreeBoost
+from survboost import PenalizedCox, SplineBoost, SurvBoost, TreeBoost
 from survboost.likelihood import CoxLikelihood
 
+pytestmark = pytest.mark.usefixtures("impatient")
 BOOSTERS = {name: model for name, model in FIXED.items() if hasattr(model, "warm_start")}
 AFT = {name: clone(model).set_params(loss="aft") for name, model in BOOSTERS.items()}
 seeds = st.integers(0, 2**31)
@@ -60,6 +61,8 @@ def assert_weights_are_copies(model, case, seed):
 @each(FIXED)
 @given(cases(weighted=False), seeds)
 def test_weight_of_three_is_three_copies(model, case, seed):
+    if isinstance(model, SurvBoost):  # its folds need ids, which overlapping copies cannot share
+        case = case.but(y=case.y.drop(columns="start", errors="ignore"))
     assert_weights_are_copies(model, case, seed)
 
 

@@ -20,6 +20,7 @@ import survboost
 from survboost import NeighborImputer, PenalizedCox, Screener, SplineBoost
 from survboost.model_selection import SurvivalKFold
 
+pytestmark = pytest.mark.usefixtures("impatient")
 CASE = make_case(ties=True, strata=True, late=True, missing=True)
 CASE = CASE.but(
     offset=np.linspace(-1, 1, 80), y=CASE.y.assign(id=[f"patient-{i}" for i in range(80)])

@@ -50,7 +50,7 @@ def test_cross_validate_in_processes_gives_the_serial_scores(model):
     y, folds = Y.assign(strata=X["flag"]), SurvivalKFold(2)
     scoring = {
         "c": metrics.survival_scorer("concordance"),
-        "brier": metrics.survival_scorer("brier_score", horizon=1),
+        "brier": metrics.survival_scorer("brier", horizon=1),
     }
     found = cross_validate(model, X, y, cv=folds, scoring=scoring, n_jobs=2, error_score="raise")
     fits = [

@@ -14,7 +14,7 @@ import pandas as pd
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state
 
-from ..compiled import Floats, Ints
+from ..compiled import Bools, Ints
 from ..inputs.outcome import Outcome, read_outcome
 from ..inputs.vectors import check_number
 
@@ -85,15 +85,9 @@ class SurvivalKFold(BaseCrossValidator):
                 yield np.flatnonzero(~test), np.flatnonzero(test)
 
 # %% ../../nbs/source/2_survival/05_folds.ipynb #8f94b800
-def draw_subjects(
-    subject: Ints, rng: np.random.Generator, fraction: float = 1.0, *, replace: bool = False
-) -> Floats:
-    """How many times each row's subject is in a random sample. Subjects are numbered from 0."""
+def draw_subjects(subject: Ints, rng: np.random.Generator, fraction: float) -> Bools:
+    """Whether each row's subject is in a random sample. Subjects are numbered from 0."""
     n = int(subject.max()) + 1
     size = max(1, int(fraction * n))
-    if replace:
-        counts = np.bincount(rng.choice(n, size), minlength=n)
-    else:  # the smallest of some random keys: several times faster than a shuffle
-        keys = rng.random(n)
-        counts = keys <= np.partition(keys, size - 1)[size - 1]
-    return counts.take(subject).astype(np.float64)
+    keys = rng.random(n)  # keeping the smallest is several times faster than a shuffle
+    return (keys <= np.partition(keys, size - 1)[size - 1]).take(subject)
