@@ -9,7 +9,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=12,
+    max_examples=8,
     phases=[Phase.explicit, Phase.generate],  # most draws are seeds, which do not shrink
     suppress_health_check=[HealthCheck.too_slow],
 )

@@ -83,7 +83,7 @@ def test_a_failed_fit_leaves_the_model_as_it_was(model, monkeypatch):
     case, fresh = make_case(), clone(model)
     fitted = case.fit(model)
     before = fitted.predict(case.X)
-    monkeypatch.setattr(type(model), "_importances", lambda *_: 1 / 0)  # the last thing a fit does
+    monkeypatch.setattr("survboost.estimators.base.Model", lambda *_, **__: 1 / 0)  # late in a fit
     for estimator in fresh, fitted:
         with pytest.raises(ZeroDivisionError):
             estimator.fit(NOISE, Y)

@@ -11,7 +11,7 @@ import pytest
 from cases import FIXED, each, make_case
 from sklearn.base import clone
 
-from survboost import Screener, SplineBoost, screen, surv, to_sksurv
+from survboost import Screener, SplineBoost, SurvBoost, screen, surv, to_sksurv
 from survboost.metrics import concordance
 
 pytestmark = pytest.mark.usefixtures("impatient")
@@ -82,9 +82,11 @@ def test_the_callers_data_is_left_alone(fit):
 def test_a_column_with_no_information_has_no_effect(model):
     padded = X.assign(constant=7.0, blank=np.nan, one_label="a", no_label=None)
     fitted = clone(model).fit(padded, Y)
-    np.testing.assert_allclose(
-        fitted.predict(padded.assign(constant=9, blank=1)), scores(model, X), atol=1e-9
+    np.testing.assert_array_equal(
+        fitted.predict(padded.assign(constant=9, blank=1)), fitted.predict(padded)
     )
+    if not isinstance(model, SurvBoost):  # whose nodes try a share of all the columns
+        np.testing.assert_allclose(fitted.predict(padded), scores(model, X), atol=1e-9)
     assert not fitted.feature_importances_.iloc[-4:].any()
     assert np.isfinite(scores(model, X.assign(twin=X["gene"]))).all()
 

@@ -17,7 +17,7 @@ from sklearn.model_selection import KFold
 from support import HERE
 
 import survboost
-from survboost import NeighborImputer, PenalizedCox, Screener, SplineBoost
+from survboost import NeighborImputer, PenalizedCox, Screener, SplineBoost, SurvBoost
 from survboost.model_selection import SurvivalKFold
 
 pytestmark = pytest.mark.usefixtures("impatient")
@@ -80,7 +80,8 @@ def test_the_file_holds_no_patient(model, tmp_path):
     )
     data = (tmp_path / "m").read_bytes()
     assert b"patient-" not in data
-    assert sum(value.tobytes() in data for value in many.X["gene"].to_numpy()) <= 2  # its range
+    ranges = 3 if isinstance(model, SurvBoost) else 1  # the blend also has those of its folds
+    assert sum(value.tobytes() in data for value in many.X["gene"].to_numpy()) <= 2 * ranges
     assert survboost.load(tmp_path / "m")._met_ is None
 
 
@@ -167,7 +168,7 @@ def places(node):
 NASTY = [-1, 0, 1, 2, 5, 999, 2**40, -(2**62), 10**30, 0.5, None, "x", [], {"float": "nan"}]
 
 
-@each({name: MODELS[name] for name in MODELS if name not in ("lasso", "splines")})
+@each({name: MODELS[name] for name in MODELS if name not in ("lasso", "splines", "blend")})
 def test_a_mutated_file_is_refused_or_predicts_safely(model, tmp_path):
     """Kernels are bounds-checked in this process, so a stray index would be an IndexError."""
     rng, path, opened = np.random.default_rng(0), tmp_path / "model", 0

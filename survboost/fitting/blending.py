@@ -82,6 +82,7 @@ def blend(setting: Setting) -> Blend:
     for k, fold in enumerate(setting.folds):
         base = fit_mandatory(fold, setting.ties)[1]
         added = np.array([part.scores[k] for part in parts]) - (base - cohort.offset)
+        np.clip(added, -30, 30, out=added)  # a line can give a held-out outlier any score at all
         folds.append((CoxLoss(cohort.outcome, held[k], setting.ties), base, added))
     times_held = (held > 0).sum(axis=0)
     prior = np.array([0.4, 0.05, 0.55] if setting.wide else [1 / 3] * 3)

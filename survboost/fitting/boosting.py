@@ -92,7 +92,7 @@ class Run:
         bag = None
         if self.recipe.subsample < 1:
             drawn = draw_subjects(self._subject, self._rng, self.recipe.subsample)
-            bag = self._present.compress(drawn > 0)
+            bag = self._present.compress(drawn)
         term, values = self.learner.step(self.slope, bag, self._rng)
         size = self.recipe.learning_rate
         if self.recipe.line_search:

@@ -38,7 +38,11 @@ def shuffled_units(outcome: Outcome, n_folds: int, rng: np.random.Generator) -> 
         small[:] = False  # too few of them to share out
     keys = np.where(small[home], -1 - home, np.arange(len(home)))
     unit, key = pd.factorize(keys[outcome.subject])
-    events = np.bincount(unit[outcome.event], minlength=len(key))
+    counted = outcome.event
+    if outcome.id is not None:  # copies of a row count once, as the row with a weight would
+        rows = pd.DataFrame({"subject": outcome.subject, "time": outcome.time, "event": counted})
+        counted = counted & ~rows.duplicated().to_numpy()
+    events = np.bincount(unit[counted], minlength=len(key))
     group = np.where(key < 0, -1, home[np.maximum(key, 0)])
     order = rng.permutation(len(key))
     order = order[np.lexsort((group[order], -events[order]))]
