@@ -618,6 +618,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                               'survboost/inputs/cohort.py'),
                                          'survboost.inputs.cohort._refuse_leak': ( 'source/1_input/cohort.html#_refuse_leak',
                                                                                    'survboost/inputs/cohort.py'),
+                                         'survboost.inputs.cohort._refuse_subject_names': ( 'source/1_input/cohort.html#_refuse_subject_names',
+                                                                                            'survboost/inputs/cohort.py'),
                                          'survboost.inputs.cohort._sorted_by': ( 'source/1_input/cohort.html#_sorted_by',
                                                                                  'survboost/inputs/cohort.py'),
                                          'survboost.inputs.cohort.match_rows': ( 'source/1_input/cohort.html#match_rows',

@@ -313,6 +313,17 @@ def test_stages_ranges_and_an_empty_last_column_are_not_mistaken():
     assert len(model.effect("band")) == 2 and model.feature_importances_["Unnamed: 7"] == 0
 
 
+def test_names_of_subjects_with_many_rows_are_not_a_category():
+    subject = np.arange(len(X)) // 4
+    with pytest.raises(ValueError, match=r"'name' is an identifier.*'P00'"):
+        SplineBoost().fit(X.assign(name=NAMES[subject]), Y.assign(id=subject))
+
+
+def test_columns_may_have_two_levels_of_names():
+    model = FIXED["splines"]
+    np.testing.assert_array_equal(scores(model, pd.concat({"lab": X}, axis=1)), scores(model, X))
+
+
 def test_category_dtype_is_never_questioned():
     for site in with_cell(X, "site", "Lung")["site"], pd.Series(NAMES), X["count"].astype(str):
         fitted = SplineBoost(n_estimators=3).fit(X.assign(site=site.astype("category")), Y)

@@ -112,6 +112,18 @@ def _refuse_leak(table: Table, outcome: Outcome) -> None:
                     "itself, which a new patient will not have. Drop it from X."
                 )
 
+# %% ../../nbs/source/1_input/05_cohort.ipynb #ec764b59
+def _refuse_subject_names(X: Any, table: Table, outcome: Outcome) -> None:
+    subjects = outcome.subject.max() + 1
+    for j in np.flatnonzero((table.schema.n_levels == subjects) & (subjects >= 10)):
+        pairs = pd.DataFrame({"id": outcome.subject, "code": table.block(np.array([j]))[:, 0]})
+        declared = isinstance(pd.DataFrame(X).dtypes.iloc[j], pd.CategoricalDtype)
+        if not declared and len(pairs.drop_duplicates()) == subjects:
+            raise ValueError(
+                f"Column {table.schema.names[j]!r} is an identifier: it has one label for each id "
+                f"in y, such as {listed((table.schema.levels[j] or ())[:1])}. Drop it from X."
+            )
+
 # %% ../../nbs/source/1_input/05_cohort.ipynb #71cbbfbb
 def _sorted_by(keys: Iterable[np.ndarray], n: int) -> Ints:
     """The order of `n` rows by each key in turn, reading no more keys than it needs."""
@@ -139,7 +151,7 @@ def _canonical_order(table: Table, outcome: Outcome, weight: Floats, offset: Flo
     first = [outcome.stratum, outcome.time, ~outcome.event, *start]
     return _sorted_by(chain(first, features, [weight, offset], ids), len(outcome))
 
-# %% ../../nbs/source/1_input/05_cohort.ipynb #c90e7a6a
+# %% ../../nbs/source/1_input/05_cohort.ipynb #3d641707
 def read_cohort(X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Cohort:
     """Check training data, drop rows of weight zero, and put the rest in a canonical order."""
     X, outcome = as_grid(X), read_outcome(y)
@@ -156,6 +168,7 @@ def read_cohort(X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -
     table = read_table(X, rows=None if everyone else kept)
     counted = outcome if everyone else outcome.take(kept)
     _refuse_leak(table, counted)
+    _refuse_subject_names(X, table, counted)
     order = _canonical_order(table, counted, weight[kept], offsets[kept])
     source = kept[order]
     return Cohort(table.take(order), outcome.take(source), weight[source], offsets[source], source)

@@ -189,7 +189,7 @@ def _refuse_repeats(names: pd.Index) -> None:
 
 
 def _refuse_row_numbers(frame: pd.DataFrame) -> None:
-    for name in frame.columns.intersection(["Unnamed: 0", "Unnamed: 0.1"]):
+    for name in sorted({"Unnamed: 0", "Unnamed: 0.1"}.intersection(frame.columns)):
         if len(frame) > 1 and frame[name].is_unique:
             raise ValueError(
                 f"Column {name!r} had no header in the file, and holds row numbers or labels. Read "

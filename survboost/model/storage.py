@@ -81,7 +81,7 @@ def write(path: str | os.PathLike[str], value: Any, classes: Iterable[type]) -> 
     too_large = "The model is too large to save. Use fewer steps and a higher learning_rate."
     ensure(all(len(data) <= _LARGEST[name] for name, data in members.items()), too_large)
     target = Path(path).resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    draft = target.with_name(f".{target.name[:50]}.{uuid.uuid4().hex}.part")
     try:
         with draft.open("xb") as file:
             with zipfile.ZipFile(file, "w") as archive:
