@@ -54,7 +54,10 @@ def model(name, **options):
 
 
 def measure(job, data, traced=False):
-    """Run `job` in a new process. Returns its measurements, and its answer."""
+    """Run `job` in a new process. Returns its measurements, and its answer.
+
+    `seconds` is processor time, which other work disturbs less than it does `wall`.
+    """
     return _measure(json.dumps([job.task, data, job.options, traced]))
 
 
@@ -180,7 +183,7 @@ def large(title, job, data, limit_mb):
     return {
         "job": title,
         "data": shape(data),
-        "seconds": found["seconds"],
+        "seconds": found["wall"],
         "memory": "allocated" if mapped else "whole process",
         "mb": found["allocated_mb" if mapped else "peak_mb"],
         "limit_mb": limit_mb,
@@ -193,9 +196,9 @@ def threads(title, job, data):
     return {
         "job": title,
         "data": shape(data),
-        "seconds": one["seconds"],
-        "two_thread_seconds": two["seconds"],
-        "ratio": one["seconds"] / two["seconds"],
+        "seconds": one["wall"],
+        "two_thread_seconds": two["wall"],
+        "ratio": one["wall"] / two["wall"],
         "identical": np.array_equal(first, second),
     }
 
@@ -300,6 +303,9 @@ GROWTH = {
     for name, (title, work, *sizes) in GROWING.items()
     for more, size in zip(("rows", "features"), sizes, strict=True)
 }
+GROWTH["splines_million"] = partial(
+    growth, "SplineBoost, 20 steps", SPLINES.but(n_estimators=20), 100_000, 20, "rows"
+)
 
 # A high learning rate shortens the tall fit. It still holds five folds, as the default does.
 LARGE = {

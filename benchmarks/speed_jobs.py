@@ -155,16 +155,17 @@ def peak_mb():
 
 
 def in_python(task, data, options, traced):
-    """Warm up on a small table. Then take the best of five runs, or of those begun within 5 s."""
+    """Warm up on a small table. Then take the best of five runs, or of those begun within 3 s."""
     job, (source, n, p) = globals()[task], data
     job(*DATA[source](min(n, 200), min(p, 10)), **options)[0]()
     work, answer = job(*DATA[source](n, p), **options)
-    seconds = []
-    while len(seconds) < 5 and sum(seconds) < 5:
-        start = time.perf_counter()
+    seconds, processor = [], []
+    while len(seconds) < 5 and sum(seconds) < 3:
+        start, used = time.perf_counter(), time.process_time()
         result = work()
         seconds.append(time.perf_counter() - start)
-    measured = {"seconds": min(seconds), "peak_mb": peak_mb()}
+        processor.append(time.process_time() - used)
+    measured = {"wall": min(seconds), "seconds": min(processor), "peak_mb": peak_mb()}
     np.save("answer.npy", answer(result))
     if traced:  # tracing slows the work, so it gets a run of its own
         tracemalloc.start()

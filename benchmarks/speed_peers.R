@@ -42,8 +42,9 @@ job <- switch(peer,
 )
 
 seconds <- c()
-while (length(seconds) < 5 && sum(seconds) < 5) {
-  seconds <- c(seconds, system.time(model <- job$work())[["elapsed"]])
+while (length(seconds) < 5 && sum(seconds) < 3) {
+  used <- system.time(model <- job$work())
+  seconds <- c(seconds, used[["user.self"]] + used[["sys.self"]])
 }
 peak <- grep("VmHWM", readLines("/proc/self/status"), value = TRUE)
 peak_mb <- as.numeric(gsub("\\D", "", peak)) * 1024 / 1e6
