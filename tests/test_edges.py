@@ -1,6 +1,7 @@
 """Hard numerical cases, interrupts, failures, threads and limits, for every model."""
 
 import _thread
+import signal
 import subprocess
 import sys
 import threading
@@ -94,7 +95,10 @@ def test_a_failed_fit_leaves_the_model_as_it_was(model, monkeypatch):
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
-def test_ctrl_c_stops_every_thread(n_jobs, monkeypatch):
+def test_ctrl_c_stops_every_thread(n_jobs, monkeypatch, request):
+    # A run that a shell started in the background ignores Ctrl-C, unless told otherwise.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     steps, step, once, threads = [], Run.step, threading.Lock(), set()
 
     def counted(run):
