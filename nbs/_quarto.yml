@@ -51,7 +51,8 @@ website:
             contents: source/7_evaluation/*.ipynb
       - section: Papers
         contents: papers/*.ipynb
-      - auto: benchmarks*.ipynb
+      - section: Benchmarks
+        contents: benchmarks/*.ipynb
       - reference.qmd
       - contributing.ipynb
 
