@@ -67,8 +67,9 @@ class SurvBoost(SurvivalEstimator):
     Attributes
     ----------
     blend_ : DataFrame
-        For the parts "linear", "splines" and "trees": the `weight` in the blend, its `share` of
-        the total, and `gain_alone`, the part's own rise in held-out log likelihood per event.
+        For the parts "linear", "splines" and "trees": the `weight` that multiplies it;
+        `gain_alone`, its own rise in held-out log likelihood per event; and its `share` of the
+        blend, by the standard deviation of its weighted score.
     feature_importances_ : Series
         Each part's standard deviation, shared among its features and added over the parts.
     screening_size_ : int or None
@@ -111,11 +112,11 @@ class SurvBoost(SurvivalEstimator):
         parts = blends[best].terms if blends else {}
         measured = [_score_and_importances(terms, whole.cohort) for terms in parts.values()]
         fixed, score = fit_mandatory(whole, self.ties, sum(values for values, _ in measured))
+        spreads = np.array([shares.sum() for _, shares in measured] or [0.0] * len(PARTS))
+        table = blends[best].table if blends else blend_table(np.zeros(len(PARTS)), np.nan)
+        table = table.assign(share=spreads / (spreads.sum() or 1.0))
         measured.append(_score_and_importances(fixed, whole.cohort))
-        found = {
-            "blend_": blends[best].table if blends else blend_table(np.zeros(len(PARTS)), np.nan),
-            "screening_size_": sizes[best],
-        }
+        found = {"blend_": table, "screening_size_": sizes[best]}
         terms, importances = (
             (*fixed, *chain(*parts.values())),
             np.sum([m for _, m in measured], axis=0),

@@ -108,6 +108,6 @@ def blend(setting: Setting) -> Blend:
 
 
 def blend_table(weights: Floats, gains: Any) -> pd.DataFrame:
-    """Each part's weight, its share of all the weight, and its held-out gain when used alone."""
-    columns = {"weight": weights, "share": weights / (weights.sum() or 1.0), "gain_alone": gains}
+    """Each part's weight, and its held-out gain when used alone."""
+    columns = {"weight": weights, "gain_alone": gains}
     return pd.DataFrame(columns, index=pd.Index(list(PARTS), name="part"))
