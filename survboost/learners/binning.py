@@ -77,21 +77,6 @@ def _merge_to_quantiles(low: Floats, high: Floats, mass: Floats, max_bins: int) 
         before += mass[k]
     return count
 
-
-def _bin_limits(values: Floats, weight: Floats, even: bool, max_bins: int) -> tuple[Floats, Floats]:
-    """The least and greatest value in each bin. `even` says that all weights are equal."""
-    if even:  # sorting values is several times faster than finding their order
-        values = np.sort(values)
-    else:
-        order = np.argsort(values)
-        values, weight = values[order], weight[order]
-    seen = values.searchsorted(np.nan)  # missing values sort last
-    low, high, mass = np.empty((3, seen))
-    count = _merge_ties(values[:seen], weight, low, high, mass) if seen else 0
-    if count > max_bins:
-        count = _merge_to_quantiles(low, high, mass[:count], max_bins)
-    return low[:count].copy(), high[:count].copy()
-
 # %% ../../nbs/source/4_learners/20_binning.ipynb #2fd587f6
 @kernel
 def _encode(values: Floats, low: Floats, codes: NDArray[np.uint32]) -> None:
@@ -111,6 +96,54 @@ def _encode(values: Floats, low: Floats, codes: NDArray[np.uint32]) -> None:
                 code[i] = len(low)
 
 # %% ../../nbs/source/4_learners/20_binning.ipynb #75a7ab6c
+@kernel
+def _bin_sorted(
+    values: Floats, ascending: Floats, weight: Floats, labels: Ints, present: Ints, max_bins: int,
+    codes: NDArray[np.uint32], limits: Floats,
+) -> tuple[Ints, Bools]:  # fmt: skip
+    """Fill `codes` and `limits` for features held as rows. Returns their sizes, and which vary."""
+    size, varies = np.zeros(len(values), np.int64), np.zeros(len(values), np.bool_)
+    work, first = np.zeros((3, len(present))), 0
+    for k in range(len(values)):
+        count, seen = labels[k], len(present)
+        while seen and np.isnan(ascending[k, seen - 1]):  # missing values sort last
+            seen -= 1
+        if seen and not labels[k]:
+            count = _merge_ties(
+                ascending[k, :seen], weight[k % len(weight)], work[0], work[1], work[2]
+            )
+            if count > max_bins:
+                count = _merge_to_quantiles(work[0], work[1], work[2, :count], max_bins)
+        for b in range(count):
+            limits[0, first + b] = b if labels[k] else work[0, b]
+            limits[1, first + b] = b if labels[k] else work[1, b]
+        _encode(values[k], limits[0, first : first + count], codes[k])
+        size[k], first = count, first + count
+        for i in present:
+            if codes[k, i] != codes[k, present[0]]:
+                varies[k] = True
+                break
+    return size, varies
+
+
+def _bin_block(
+    values: Floats, labels: Ints, weight: Floats, present: Ints, max_bins: int
+) -> tuple[Any, ...]:
+    """The codes, sizes, limits and variation of some features. `labels` is 0 unless unordered."""
+    ascending = values.take(present, axis=1)
+    if weight.min() == weight.max():  # sorting is several times faster than finding the order
+        ascending.sort(axis=1)
+        weights = weight[None]
+    else:
+        order = np.argsort(ascending, axis=1)
+        ascending, weights = np.take_along_axis(ascending, order, axis=1), weight[order]
+    codes = np.empty(values.shape, np.uint32)
+    limits = np.empty((2, np.maximum(labels, min(len(present), max_bins)).sum()))
+    size, varies = _bin_sorted(values, ascending, weights, labels, present, max_bins, codes, limits)
+    narrow = codes.astype(np.uint8) if size.max(initial=0) < 256 else codes
+    return narrow, size, *limits[:, : size.sum()], varies
+
+# %% ../../nbs/source/4_learners/20_binning.ipynb #5cf36e95
 def bin_features(
     X: Floats, schema: Schema, weight: Floats, columns: Sequence[int] | Ints, max_bins: int
 ) -> Bins:
@@ -136,26 +169,14 @@ def bin_features(
     column = np.array(columns, dtype=np.int64)
     cells = len(column) * (len(X) + 16 * min(len(X), max_bins))
     require_memory(cells, "Binning the features", "Lower max_bins, or screen the features first.")
-    present = slice(None) if weight.all() else np.flatnonzero(weight)
-    weight = np.array(weight[present])
-    even = bool(weight.min() == weight.max())
-    unordered = np.array([schema.levels[j] is not None and not schema.ordered[j] for j in column])
-    limits = [
-        (np.arange(len(schema.levels[j] or ()), dtype=float),) * 2
-        if is_unordered
-        else _bin_limits(X[present, j], weight, even, max_bins)
-        for j, is_unordered in zip(column, unordered, strict=True)
+    labels = np.where(np.array(schema.ordered), 0, schema.n_levels)[column]
+    present, width = np.flatnonzero(weight), max(1, 2**17 // len(X))
+    given = weight[present], present, int(max_bins)
+    blocks = [
+        _bin_block(np.ascontiguousarray(X.T[column[k : k + width]]), labels[k : k + width], *given)
+        for k in range(0, max(len(column), 1), width)
     ]
-    size = np.array([len(low) for low, _ in limits], dtype=np.int64)
-    codes = np.empty((len(column), len(X)), np.uint8 if size.max(initial=0) < 256 else np.uint32)
-    code, usable = np.empty(len(X), np.uint32), []
-    for k, j in enumerate(column):
-        _encode(np.array(X[:, j]), limits[k][0], code)
-        codes[k] = code
-        if (size[k] > 1 and not unordered[k]) or np.ptp(code[present]) > 0:
-            usable.append(k)
-    low, high = (np.concatenate([np.empty(0), *(pair[k] for pair in limits)]) for k in (0, 1))
-    first = np.cumsum(size) - size
+    codes, size, low, high, varies = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
     return Bins(
-        codes, size, first, low, high, unordered.astype(bool), column, np.array(usable, np.int64)
+        codes, size, np.cumsum(size) - size, low, high, labels > 0, column, np.flatnonzero(varies)
     )
