@@ -319,6 +319,14 @@ def test_names_of_subjects_with_many_rows_are_not_a_category():
         SplineBoost().fit(X.assign(name=NAMES[subject]), Y.assign(id=subject))
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_zero_weights_on_an_array_of_either_layout(order):
+    values, weight = np.array(NUMBERS, dtype=float, order=order), np.arange(len(Y)) % 5
+    model, kept = FIXED["splines"], weight > 0
+    expected = clone(model).fit(values[kept], Y[kept], weight[kept]).predict(values)
+    np.testing.assert_array_equal(clone(model).fit(values, Y, weight).predict(values), expected)
+
+
 def test_columns_may_have_two_levels_of_names():
     model = FIXED["splines"]
     np.testing.assert_array_equal(scores(model, pd.concat({"lab": X}, axis=1)), scores(model, X))

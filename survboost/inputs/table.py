@@ -113,7 +113,7 @@ class Table:
         # Pieces that stay in the cache while they are turned, and follow the layout in memory.
         by_rows = self.values.strides[0] > self.values.strides[1]
         height, strip = max(1, min(n, 2**12) if by_rows else n), None
-        if by_rows and self.kept is not None and len(wanted) <= 8 and 2 * n > len(self.values):
+        if by_rows and self.kept is not None and 0 < len(wanted) <= 8 and 2 * n > len(self.values):
             # Rows are picked far faster from a copy of a few columns than from the whole table.
             strip = np.ascontiguousarray(self._cells(slice(None), wanted))
         width = max(1, 2**18 // height)
