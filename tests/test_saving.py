@@ -198,7 +198,7 @@ def test_a_mutated_file_is_refused_or_predicts_safely(model, tmp_path):
 
 @pytest.mark.parametrize("path", sorted(HERE.glob("saved/*/*.survboost")), ids=lambda p: p.stem)
 def test_files_from_earlier_versions_open(path):
-    new = pd.read_csv(path.with_name("patients.csv"), float_precision="round_trip")
+    new = pd.read_csv(path.with_name("patients.csv"))
     expected = pd.read_csv(path.with_suffix(".csv"))
     model = survboost.load(path)
     strata = None if getattr(model, "loss", "cox") == "aft" else new["strata"]

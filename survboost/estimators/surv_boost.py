@@ -112,7 +112,7 @@ class SurvBoost(SurvivalEstimator):
         parts = blends[best].terms if blends else {}
         measured = [_score_and_importances(terms, whole.cohort) for terms in parts.values()]
         fixed, score = fit_mandatory(whole, self.ties, sum(values for values, _ in measured))
-        spreads = np.array([shares.sum() for _, shares in measured] or [0.0] * len(PARTS))
+        spreads = np.array([float(shares.sum()) for _, shares in measured] or [0.0] * len(PARTS))
         table = blends[best].table if blends else blend_table(np.zeros(len(PARTS)), np.nan)
         table = table.assign(share=spreads / (spreads.sum() or 1.0))
         measured.append(_score_and_importances(fixed, whole.cohort))
