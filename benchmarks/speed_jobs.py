@@ -22,13 +22,48 @@ from survboost.metrics import concordance
 from survboost.trees import RegressionTree
 
 
+def followed(risk, mean_censoring_time, rng):
+    """Exponential times of event and of censoring."""
+    event_time = rng.exponential(np.exp(-risk))
+    censoring_time = rng.exponential(mean_censoring_time, len(risk))
+    return survboost.surv(np.minimum(event_time, censoring_time), event_time <= censoring_time)
+
+
 def simulated(n, p, seed=0):
     """Normal features, four of which act: a line, a wave and a product. A third is censored."""
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((n, p))
     risk = 0.7 * X[:, 0] + np.sin(2 * X[:, 1]) + 0.5 * X[:, 2] * X[:, 3]
-    event_time, censoring_time = rng.exponential(np.exp(-risk)), rng.exponential(2.5, n)
-    return X, survboost.surv(np.minimum(event_time, censoring_time), event_time <= censoring_time)
+    return X, followed(risk, 2.5, rng)
+
+
+def tall(n, p, seed=0):
+    """Normal features, five of which act: a parabola, a wave, a line and a product."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, p))
+    risk = 0.5 * X[:, 0] ** 2 + np.sin(1.5 * X[:, 1]) + 0.5 * X[:, 2] + 0.5 * X[:, 3] * X[:, 4]
+    return X, followed(risk, 2, rng)
+
+
+def registry(n, p, seed=0):
+    """Correlated features, a third of them 0 or 1, with many weak effects. Most are censored."""
+    rng = np.random.default_rng(seed)
+    X = np.sqrt(0.7) * rng.standard_normal((n, p)) + np.sqrt(0.3) * rng.standard_normal((n, 1))
+    X[:, 2 * p // 3 :] = X[:, 2 * p // 3 :] > 0.5
+    lines = 0.12 * X[:, :12] @ np.resize([1, -1, 1], 12) + 0.3 * X[:, -2]
+    shapes = 0.5 * (X[:, 12] > 1) + 0.4 * X[:, 13] * X[:, -1] + 0.3 * np.abs(X[:, 14])
+    return X, followed(lines + shapes, 0.25, rng)
+
+
+def hdfail(n, p, seed=0):
+    """Failures of 52,422 hard drives, from SurvSet. Seed 1 gives the quarter that is held back."""
+    from SurvSet.data import SurvLoader
+
+    drives = SurvLoader().load_dataset("hdfail")["df"].sample(frac=1, random_state=0)
+    X = pd.get_dummies(drives.drop(columns=["pid", "time", "event"])).to_numpy(float)
+    held_back = np.arange(len(drives)) % 4 == 0
+    rows = np.flatnonzero(held_back if seed else ~held_back)[:n]
+    return X[rows, :p], survboost.surv(*drives[["time", "event"]].to_numpy()[rows].T)
 
 
 def competing(n, p):
@@ -66,12 +101,13 @@ def genotypes(n, p):
     return np.load(name, mmap_mode="r"), y
 
 
-DATA = {make.__name__: make for make in (simulated, competing, visits, dlbcl, genotypes)}
+SOURCES = simulated, tall, registry, hdfail, competing, visits, dlbcl, genotypes
+DATA = {make.__name__: make for make in SOURCES}
 
 
 def rows_to_judge(X, y, fresh):
-    """The training rows, or 20,000 `fresh` ones from the simulation."""
-    return simulated(20_000, X.shape[1], seed=1) if fresh else (X, y)
+    """The training rows, or up to 20,000 others from the source that `fresh` names."""
+    return DATA[fresh](20_000, X.shape[1], seed=1) if fresh else (X, y)
 
 
 def penalties(X, y, smallest):
@@ -85,7 +121,7 @@ def scaled_outcome(y):
     return (pair - pair.mean(axis=0)) / pair.std(axis=0, ddof=1)
 
 
-def fit(X, y, model, fresh=False, **options):
+def fit(X, y, model, fresh=None, **options):
     estimator = getattr(survboost, model)(**options)
     if "verbose" in estimator.get_params():
         estimator.set_params(verbose=False)
@@ -128,7 +164,27 @@ def xgboost_trees(X, y):
         data = xgboost.QuantileDMatrix(X, label, nthread=1)
         return xgboost.train({**settings, "nthread": 1}, data, 100)
 
-    return work, lambda m: m.inplace_predict(rows_to_judge(X, y, True)[0], predict_type="margin")
+    return work, lambda m: m.inplace_predict(
+        rows_to_judge(X, y, "simulated")[0], predict_type="margin"
+    )
+
+
+def xgboost_stopped(X, y, fresh):
+    """Depth 4 at a rate of 0.1, until a held-out fifth has gained nothing for 30 trees."""
+    import xgboost
+
+    label = np.where(y["event"], 1, -1) * (y["time"].to_numpy() + 1e-9)  # 0 would have no sign
+    held = np.random.default_rng(0).permutation(len(X)) < len(X) / 5
+    settings = {"objective": "survival:cox", "tree_method": "hist", "max_depth": 4, "eta": 0.1}
+
+    def work():
+        train = xgboost.QuantileDMatrix(X[~held], label[~held], nthread=1)
+        test = xgboost.QuantileDMatrix(X[held], label[held], ref=train, nthread=1)
+        watch = {"evals": [(test, "held")], "early_stopping_rounds": 30, "verbose_eval": False}
+        model = xgboost.train({**settings, "nthread": 1}, train, 5000, **watch)
+        return model[: model.best_iteration + 1]
+
+    return work, lambda m: m.inplace_predict(rows_to_judge(X, y, fresh)[0], predict_type="margin")
 
 
 def xgboost_aft(X, y, scale):
@@ -144,14 +200,17 @@ def xgboost_aft(X, y, scale):
         )
         return xgboost.train({**settings, "nthread": 1}, data, 100)
 
-    return work, lambda m: -m.inplace_predict(rows_to_judge(X, y, True)[0], predict_type="margin")
+    return (
+        work,
+        lambda m: -m.inplace_predict(rows_to_judge(X, y, "simulated")[0], predict_type="margin"),
+    )
 
 
 def sksurv_trees(X, y):
     from sksurv.ensemble import GradientBoostingSurvivalAnalysis
 
     model, records = GradientBoostingSurvivalAnalysis(random_state=0), survboost.to_sksurv(y)
-    return lambda: model.fit(X, records), lambda m: m.predict(rows_to_judge(X, y, True)[0])
+    return lambda: model.fit(X, records), lambda m: m.predict(rows_to_judge(X, y, "simulated")[0])
 
 
 def sksurv_lasso(X, y, smallest):
@@ -186,24 +245,27 @@ def lifelines_harrell(X, y):
     return lambda: concordance_index(y["time"], -X[:, 0], y["event"]), np.atleast_1d
 
 
-def peak_mb():
-    """The most memory that this process has held. ru_maxrss would count its parent's too."""
+def memory_mb(line):
+    """What this process holds, or the most that it has. ru_maxrss would count its parent's too."""
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) * 1024 / 1e6
+    return int(status[line].split()[0]) * 1024 / 1e6
 
 
 def in_python(task, data, options, traced):
     """Warm up on a small table. Then take the best of five runs, or of those begun within 3 s."""
     job, (source, n, p) = globals()[task], data
-    job(*DATA[source](min(n, 200), min(p, 10)), **options)[0]()
+    job(*DATA[source](min(n, 500), min(p, 30)), **options)[0]()
     work, answer = job(*DATA[source](n, p), **options)
-    seconds, processor = [], []
+    Path("/proc/self/clear_refs").write_text("5")  # the peak starts afresh
+    before, seconds, processor = memory_mb("VmRSS"), [], []
     while len(seconds) < 5 and sum(seconds) < 3:
         start, used = time.perf_counter(), time.process_time()
         result = work()
         seconds.append(time.perf_counter() - start)
         processor.append(time.process_time() - used)
-    measured = {"wall": min(seconds), "seconds": min(processor), "peak_mb": peak_mb()}
+    peak = memory_mb("VmHWM")
+    measured = {"wall": min(seconds), "seconds": min(processor), "peak_mb": peak}
+    measured["extra_mb"] = peak - before
     np.save("answer.npy", answer(result))
     if traced:  # tracing slows the work, so it gets a run of its own
         tracemalloc.start()

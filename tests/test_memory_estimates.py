@@ -52,7 +52,8 @@ JOBS = {
     "imputer": (SplineBoost(imputer=NeighborImputer()).fit, (1500, 250)),
     "sizes": (SplineBoost(screener=Screener("cox", [400, 800])).fit, (200, 1500)),
     "mandatory": (SplineBoost(n_estimators=1, mandatory="site").fit, (5000, 2, 100)),
-    "trees, wide": (TreeBoost().fit, (200, 1500)),
+    "trees, wide": (TreeBoost().fit, (200, 1200)),
+    "trees, wide enough to share": (TreeBoost().fit, (200, 4000)),
     "trees, genotypes": (TreeBoost().fit, (200, 5000, 0, True)),
     "lasso, wide": (PenalizedCox().fit, (150, 6000)),
     "lasso, labels": (PenalizedCox(cv=2).fit, (4000, 2, 200)),
@@ -131,7 +132,7 @@ from survboost import PenalizedCox, Screener, SplineBoost
 from survboost.support.memory import TooLargeError
 from test_memory_estimates import study
 
-wide, (labelled, y) = study(100, 12_000), study(6000, 2, 1000)
+wide, (labelled, y) = study(60, 40_000), study(6000, 2, 1000)
 merged = labelled.assign(site=(labelled["site"].astype(int) % 20).astype("category"))
 jobs = [
     (SplineBoost(learning_rate=0.5), wide),

@@ -93,8 +93,9 @@ def blend(setting: Setting) -> Blend:
 
     terms: dict[str, tuple[Term, ...]] = dict.fromkeys(KINDS, ())
     for kind, part, weight in zip(kinds, parts, weights, strict=True):
-        own = [term for term in part.terms if not setting.whole.is_mandatory(term)]
-        terms[kind] += tuple(term.scaled(weight) for term in own if weight)
+        if weight:
+            own = [term for term in part.terms if not setting.whole.is_mandatory(term)]
+            terms[kind] += tuple(term.scaled(weight) for term in own)
 
     offset = setting.whole.cohort.offset
     scores = [fold.base - offset + weights @ fold.added for fold in folds]

@@ -8,10 +8,12 @@ __all__ = ['blend_footprint']
 # %% ../../nbs/source/blending/25_footprint.ipynb #2e7fcf1f
 from dataclasses import replace
 
+from .parts import STRIDE_IF_LARGE
 from ..boosting.stopping import runs_footprint
 from ..data.cohort import Cohort
 from ..model.footprint import costliest_columns, fit_footprint
 from ..model.preparation import Plan
+from ..model.size import Size
 from ..penalized.footprint import tuning_footprint
 from ..penalized.penalties import Penalty
 from ..penalized.tuning import Tuner
@@ -24,7 +26,8 @@ from ..trees.learner import TreeOptions
 def blend_footprint(cohort: Cohort, plan: Plan, n_folds: int) -> Footprint:
     """The memory of a whole blend on `n_folds` folds."""
     columns = costliest_columns(cohort, plan)
-    ridge = Tuner(plan.family, Penalty("ridge"))
+    stride = STRIDE_IF_LARGE if Size.of(cohort, plan.family).is_large else 1
+    ridge = Tuner(plan.family, Penalty("ridge"), stride=stride)
     linear = tuning_footprint(ridge, cohort, plan, n_folds, n_scores=n_folds * len(cohort))
     if len(columns) > cohort.weight @ plan.family.events(cohort.outcome):
         matrices = 1 if plan.imputer is None else 1 + n_folds

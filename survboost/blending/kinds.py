@@ -18,19 +18,22 @@ _FEW_VALUES = 10
 _CROWD = 20
 
 
-def _kind(values: Floats) -> str:
-    if (values != np.round(values)).any():
-        return "measurements"
-    distinct = len(np.unique(values))
+def _kind_of_whole_numbers(values: Floats) -> str:
+    distinct = len(np.unique(values[~np.isnan(values)]))
     return "indicators" if distinct <= 2 else "levels" if distinct <= _FEW_VALUES else "counts"
 
 
 def kinds_of(cohort: Cohort) -> Grouping | None:
     """The columns by their kind of value, or None if there is only one."""
-    known = [column[~np.isnan(column)] for column in cohort.X.T]
-    kind = pd.Series([_kind(values) for values in known]).mask(cohort.schema.n_levels > 0, "labels")
-    positive = [bool((values > 0).all()) for values in known]
-    alike = kind.groupby([kind, np.array(positive)]).transform("size")
+    X = cohort.X
+    has_fractions = np.asarray((np.floor(X) < X).any(axis=0))
+    kinds = [
+        "measurements" if fractions else _kind_of_whole_numbers(column)
+        for fractions, column in zip(has_fractions, X.T, strict=True)
+    ]
+    kind = pd.Series(kinds).mask(cohort.schema.n_levels > 0, "labels")
+    positive = ~(X <= 0).any(axis=0)
+    alike = kind.groupby([kind, positive]).transform("size")
     block_of, names = pd.factorize(kind.mask(alike < _CROWD, "singular"), sort=True)
     if len(names) == 1:
         return None

@@ -25,25 +25,27 @@ _ROUNDING = 1e-9  # of a running share of the weight
 
 
 @kernel
-def _knots_and_midranks(
-    X: Floats, weight: Floats, columns: Ints, shares: Floats
-) -> tuple[Floats, Floats]:
-    knots = np.zeros((len(columns), len(shares)))
-    midranks = np.full(knots.shape, 0.5)
-    for k, column in enumerate(columns):
-        rows = np.flatnonzero((weight > 0) & ~np.isnan(X[:, column]))
-        if not len(rows):
-            continue
-        rows = rows[np.argsort(X[:, column][rows])]
-        values = X[:, column][rows]
-        below = np.zeros(len(rows) + 1)  # the share of the weight before each place
-        below[1:] = np.cumsum(weight[rows]) / weight[rows].sum()
-        for place, share in enumerate(shares):
-            knot = values[np.searchsorted(below[1:], share - _ROUNDING)]
-            first, last = np.searchsorted(values, knot), np.searchsorted(values, knot, "right")
-            knots[k, place] = knot
-            midranks[k, place] = (below[first] + below[last]) / 2
-    return knots, midranks
+def _fill_knots(
+    ascending: Floats, weight: Floats, shares: Floats, knots: Floats, midranks: Floats
+) -> None:
+    """Each row of `ascending` is a feature's sorted values, gaps last, which have that `weight`."""
+    below = np.zeros(ascending.shape[1] + 1)  # the weight before each place
+    for k in range(len(ascending)):
+        values, known = ascending[k], 0
+        while known < len(values) and not np.isnan(values[known]):
+            below[known + 1] = below[known] + weight[k, known]
+            known += 1
+        place = 0
+        for s in range(len(shares) if known else 0):
+            while below[place + 1] < (shares[s] - _ROUNDING) * below[known]:
+                place += 1
+            first, last = place, place + 1  # of the values tied with this one
+            while first > 0 and values[first - 1] == values[place]:
+                first -= 1
+            while last < known and values[last] == values[place]:
+                last += 1
+            knots[k, s] = values[place]
+            midranks[k, s] = (below[first] + below[last]) / 2 / below[known]
 
 
 @kernel
@@ -61,8 +63,8 @@ def _add_polylines(
                 out[row, places[k]] += values[k, last]
             elif not np.isnan(x):
                 right = 1
-                while knots[k, right] < x:
-                    right += 1
+                for inner in range(1, last):  # a count has no branch to guess wrong
+                    right += knots[k, inner] < x
                 low, high = knots[k, right - 1] / 2, knots[k, right] / 2  # halves cannot overflow
                 rise = values[k, right] - values[k, right - 1]
                 out[row, places[k]] += values[k, right - 1] + rise * (x / 2 - low) / (high - low)
@@ -117,17 +119,28 @@ class Polylines(Term):
         _add_polylines(_for_kernel(X), self.columns, self.knots, self.values, out, places)
 
 # %% ../../nbs/source/blending/08_normal_scores.ipynb #1aa899ae
+_COLUMNS_AT_ONCE = 256  # bounds the memory of the sorted copies
+
+
 def normal_scores(X: Floats, weight: Floats, columns: Ints) -> Polylines:
     """The map from each of these numeric `columns` of `X` to its normal scores."""
-    knots, midranks = _knots_and_midranks(_for_kernel(X), weight, columns, _KNOT_SHARES)
+    knots = np.zeros((len(columns), len(_KNOT_SHARES)))
+    midranks, present = np.full(knots.shape, 0.5), np.flatnonzero(weight)
+    for first in range(0, len(columns), _COLUMNS_AT_ONCE):
+        some = slice(first, first + _COLUMNS_AT_ONCE)
+        values = X.T[columns[some]].take(present, axis=1)
+        order = values.argsort(axis=1)
+        ascending = np.take_along_axis(values, order, axis=1)
+        _fill_knots(ascending, weight[present][order], _KNOT_SHARES, knots[some], midranks[some])
     return Polylines(columns, knots, np.clip(ndtri(midranks), -_FARTHEST, _FARTHEST))
 
 
 def scored(X: Floats, scores: Polylines) -> Floats:
     """A copy of `X` with some columns replaced by their `scores`. Gaps stay gaps."""
     out = np.array(X, order="F")
-    for column in scores.columns:
-        out[:, column] *= 0.0
+    factor = np.ones(X.shape[1])
+    factor[scores.columns] = 0.0
+    out *= factor
     scores.explain(X, out)
     return out
 

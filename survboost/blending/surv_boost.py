@@ -19,6 +19,7 @@ from .kinds import kinds_of
 from .parts import Setting
 from ..boosting.stopping import highest, progress_bar
 from ..data.cohort import Cohort
+from ..data.folds import Split
 from ..model.assembly import Stack
 from ..model.block_plans import Grouping
 from ..model.calibration import Fit, OutOfFold, aligned
@@ -59,6 +60,15 @@ def _deals(cohort: Cohort) -> int:
     subjects = cohort.outcome.subject.max() + 1
     return int(np.clip(_HELD_OUT_SUBJECTS // subjects, 1, _MOST_DEALS))
 
+
+_HELD_OUT_SHARE = 0.2
+
+
+def _splits(cohort: Cohort, plan: Plan) -> list[Split]:
+    if plan.holdout_suffices(cohort):
+        return plan.holdout(cohort, _HELD_OUT_SHARE)
+    return plan.splits(cohort, _deals(cohort))
+
 # %% ../../nbs/source/blending/30_surv_boost.ipynb #14f901c5
 @stored(
     "surv_boost", added={"blocks": None, "time_varying": False, "loss": "cox", "check_scale": True}
@@ -89,8 +99,9 @@ class SurvBoost(SurvivalEstimator):
     screener : Screener, optional
         Keeps the strongest features, and is refitted in every fold. The blend averages the
         folds' models, so it may use more features than any one fold kept.
-    cv : int or splitter
-        The folds. A number of folds is dealt up to three times on small data.
+    cv : "auto", int or splitter
+        The folds. A number of folds is dealt up to three times on small data. "auto" is five, or
+        one held-out fifth in a cohort of 10,000 subjects and 2,000 events.
     random_state : int, RandomState or None
         Seeds the folds and the trees.
     n_jobs : int, optional
@@ -126,7 +137,7 @@ class SurvBoost(SurvivalEstimator):
         time_varying: Any = "auto",
         imputer: Any = None,
         screener: Any = None,
-        cv: Any = 5,
+        cv: Any = "auto",
         random_state: Any = 0,
         n_jobs: int | None = None,
         verbose: bool = True,
@@ -152,7 +163,8 @@ class SurvBoost(SurvivalEstimator):
         return super()._joined(stack) | {"blend_": _mean_blend(stack)}
 
     def _footprint(self, cohort: Cohort, plan: Plan) -> Footprint:
-        return blend_footprint(cohort, plan, plan.n_folds(cohort, _deals(cohort)))
+        n_folds = 1 if plan.holdout_suffices(cohort) else plan.n_folds(cohort, _deals(cohort))
+        return blend_footprint(cohort, plan, n_folds)
 
     def _fit(self, cohort: Cohort, plan: Plan) -> Fit:
         total = cohort.weight.sum()
@@ -160,7 +172,7 @@ class SurvBoost(SurvivalEstimator):
             raise ValueError(
                 f"The weights total only {total:g}. Scale sample_weight so that it counts patients."
             )
-        whole, *folds = plan.folds(cohort, plan.splits(cohort, _deals(cohort)))
+        whole, *folds = plan.folds(cohort, _splits(cohort, plan))
         sizes = plan.sizes(cohort)
         with progress_bar(self.verbose) as bar:
             setting = Setting(whole, folds, None, plan.family, plan.seed, plan.n_jobs, bar)

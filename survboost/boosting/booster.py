@@ -8,8 +8,10 @@ __all__ = ['Booster']
 # %% ../../nbs/source/boosting/40_booster.ipynb #97513a56
 from collections.abc import Iterator
 from copy import copy
+from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 
 from .loop import Recipe, Run
@@ -24,11 +26,12 @@ from survboost.boosting.stopping import (
     with_folds,
 )
 from ..data.cohort import Cohort
-from ..data.vectors import check_choice, check_number, read_offset
+from ..data.vectors import check_choice, check_number, is_auto, read_offset
 from ..model.assembly import Stack
 from ..model.calibration import Fit, OutOfFold, Sizing, aligned, rescaled
 from ..model.estimator import SurvivalEstimator
 from ..model.preparation import Plan
+from ..model.size import Size
 from ..support.compiled import Floats
 from ..support.memory import Footprint
 from ..support.tags import ensure
@@ -45,6 +48,7 @@ def _as_fit(boosted: Boosted, tuned: bool) -> Fit:
     ]
     attributes = {
         "n_estimators_": steps,
+        "learning_rate_": run.recipe.learning_rate,
         "history_": boosted.history,
         "screening_size_": boosted.size,
     }
@@ -53,6 +57,9 @@ def _as_fit(boosted: Boosted, tuned: bool) -> Fit:
     return Fit(tuple(run.stages[: steps + 1]), run.fold, run.loss, attributes, score, out_of_fold)
 
 # %% ../../nbs/source/boosting/40_booster.ipynb #1654c299
+_USUAL_RATE = 0.05
+
+
 class Booster(SurvivalEstimator):
     """The members that the boosted models share.
 
@@ -60,16 +67,22 @@ class Booster(SurvivalEstimator):
     ----------
     n_estimators_ : int
         The number of steps in the model.
+    learning_rate_ : float
+        The rate at which they were taken. With blocks, the highest of theirs.
     history_ : DataFrame
         The log likelihood per event after each step tried, from step 0: `train`, and
         `validation` if rows were held out. Blocks that were tuned one by one each have their own.
+        In a large cohort, `train` is that of the patients who were not held out.
     screening_size_ : int or None
         How many features the screener kept.
     """
 
     _EXTRAPOLATES = False
-    _STOPPING: ClassVar[tuple[str, ...]] = ("cv", "holdout", "plateau")
+    _STOPPING: ClassVar[tuple[str, ...]] = ("auto", "cv", "holdout", "plateau")
+    _EVENTS_FOR_FULL_RATE: ClassVar[float]  # in a large cohort the rate is the root of their share,
+    _FASTEST_RATE: ClassVar[float]  # up to this
     n_estimators_: int
+    learning_rate_: float | None  # None in a file that did not record it
     history_: pd.DataFrame
     screening_size_: int | None
 
@@ -77,43 +90,61 @@ class Booster(SurvivalEstimator):
         """Check the learner's parameters, and say what to boost."""
         raise NotImplementedError
 
-    def _rule(self) -> int | str:
+    def _rule(self, cohort: Cohort, plan: Plan) -> int | str:
         """Check the loop's parameters, and give the number of steps or the rule that finds it."""
-        check_number("learning_rate", self.learning_rate, 0, 1, above=True)
+        if not is_auto(self.learning_rate):
+            check_number("learning_rate", self.learning_rate, 0, 1, above=True)
         check_choice("stopping", self.stopping, self._STOPPING)
         check_number("validation_fraction", self.validation_fraction, 0, 0.9, above=True)
-        if isinstance(self.n_estimators, str) and self.n_estimators == "auto":
-            return str(self.stopping)
-        check_number("n_estimators, unless it is 'auto',", self.n_estimators, 0, whole=True)
-        return int(self.n_estimators)
+        if not self._tunes_itself():
+            check_number("n_estimators, unless it is 'auto',", self.n_estimators, 0, whole=True)
+            return int(self.n_estimators)
+        if is_auto(self.stopping):
+            return "holdout" if plan.holdout_suffices(cohort) else "cv"
+        return str(self.stopping)
 
     def _tunes_itself(self) -> bool:
-        return isinstance(self._rule(), str)
+        return is_auto(self.n_estimators)
+
+    def _is_hurried(self, cohort: Cohort, plan: Plan) -> bool:
+        """Whether the defaults for a large cohort apply. Fixed steps mean the same at any size."""
+        return self._tunes_itself() and Size.of(cohort, plan.family).is_large
+
+    def _rate(self, cohort: Cohort, plan: Plan) -> float:
+        if not is_auto(self.learning_rate):
+            return float(self.learning_rate)
+        if not self._is_hurried(cohort, plan):
+            return _USUAL_RATE
+        rate = np.sqrt(Size.of(cohort, plan.family).events / self._EVENTS_FOR_FULL_RATE)
+        return round(min(float(rate), self._FASTEST_RATE), 2)
 
     def _change_learner(self) -> "Booster":
-        return copy(self).set_params(n_estimators="auto", stopping="cv")
+        stopping = "auto" if is_auto(self.stopping) else "cv"
+        return copy(self).set_params(n_estimators="auto", stopping=stopping)
 
     def _joined(self, stack: Stack) -> dict[str, Any]:
         return super()._joined(stack) | {
             "n_estimators_": len(stack.assembly.stages) - 1,
+            "learning_rate_": float(stack.by_piece("learning_rate_").max()),
             "history_": stack.concatenated("history_"),
             "blocks_": stack.table.assign(n_estimators=stack.by_piece("n_estimators_")),
         }
 
     def _footprint(self, cohort: Cohort, plan: Plan) -> Footprint:
-        rule = self._rule()
+        rule = self._rule(cohort, plan)
         return boost_footprint(self._recipe(cohort, plan), cohort, plan, rule)
 
     def _fit(self, cohort: Cohort, plan: Plan) -> Fit:
-        rule = self._rule()
+        rule = self._rule(cohort, plan)
         automatic = self._tunes_itself()
-        recipe = self._recipe(cohort, plan)
+        hurried = is_auto(self.stopping) and self._is_hurried(cohort, plan)
+        recipe = replace(self._recipe(cohort, plan), hurried=hurried)
         resumable = hasattr(self, "model_") and plan.features is None
         if self.warm_start and resumable and not automatic:
             boosted = self._resume(recipe, cohort, plan)
         else:
             boosted = boost(recipe, cohort, plan, rule, self.validation_fraction, self.verbose)
-        if automatic and self.stopping != "cv":
+        if automatic and rule != "cv":
             boosted = with_folds(boosted, cohort, plan, self.verbose)
         return _as_fit(boosted, tuned=automatic)
 

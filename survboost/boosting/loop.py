@@ -7,7 +7,8 @@ __all__ = ['Learner', 'Recipe', 'Run']
 
 # %% ../../nbs/source/boosting/10_loop.ipynb #f33a4b12
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -48,7 +49,19 @@ class Recipe:
     seed: int = 0
     out_of_bag: bool = False  # whether to record the gain on the rows left out of each bag
     favour_early_events: bool = False
+    patience: int | None = None  # steps without a gain that end the search, if not the usual
+    hurried: bool = False  # whether to stop at noise, and boost on all the rows only afterwards
+    # Makes a learner that gives another run's terms, from these stages, new sizes.
+    replay: Callable[[Cohort, Loss, list[Stage]], Learner] | None = None
     footprint: Callable[[Cohort, Ints], Footprint] = lambda *_: Footprint()  # of one learner
+
+    def repeating(self, stages: list[Stage]) -> "Recipe":
+        """The recipe that does on other rows what a run's steps, with these `stages`, did."""
+        if (replay := self.replay) is None:
+            return self
+        return replace(
+            self, learner=lambda cohort, loss, _: replay(cohort, loss, stages), subsample=1.0
+        )
 
 # %% ../../nbs/source/boosting/10_loop.ipynb #8d1e33f5
 _STREAM_LENGTH = 2**64  # random numbers set aside for each step
@@ -75,7 +88,6 @@ class Run:
         self.learner = recipe.learner(cohort, self.loss, columns)
         self._mandatory = MandatoryFit(fold, self.loss)
         self._present = np.flatnonzero(cohort.weight)
-        self._subject = pd.factorize(cohort.outcome.subject[self._present])[0]
         self._bits = np.random.PCG64(recipe.seed)
         self._rng = np.random.Generator(self._bits)
         self._origin = self._bits.state
@@ -91,6 +103,10 @@ class Run:
     def steps(self) -> int:
         """How many steps the model has."""
         return len(self.stages) - 1
+
+    @cached_property
+    def _subject(self) -> Ints:
+        return pd.factorize(self.fold.cohort.outcome.subject[self._present])[0]
 
     def score_at(self, step: int) -> Floats:
         """The scores as they were after `step`."""

@@ -14,11 +14,21 @@ from ..support.compiled import Ints
 from ..support.memory import Footprint
 
 # %% ../../nbs/source/boosting/25_recipe.ipynb #850d6efd
-def spline_recipe(family: Family, learning_rate: float, df: float = 4) -> Recipe:
+def spline_recipe(
+    family: Family, learning_rate: float, df: float = 4, shortlist: int | None = None
+) -> Recipe:
     """Boost the one smoothing spline of `df` degrees of freedom that fits the gradient best."""
 
     def learner(cohort: Cohort, loss: Loss, columns: Ints) -> Learner:
-        return SplineLearner(cohort.X, cohort.schema, loss.weight, columns, df)
+        return SplineLearner(
+            cohort.X,
+            cohort.schema,
+            loss.weight,
+            columns,
+            df,
+            shared=cohort.shared,
+            shortlist=shortlist,
+        )
 
     def footprint(cohort: Cohort, columns: Ints) -> Footprint:
         return SplineLearner.footprint(len(cohort), cohort.schema.n_levels[columns], df)

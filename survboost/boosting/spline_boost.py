@@ -74,7 +74,10 @@ def _surface_table(model: Model, grids: list[pd.Index]) -> pd.DataFrame:
     return pd.DataFrame(values, *grids)
 
 # %% ../../nbs/source/boosting/50_spline_boost.ipynb #5b0ba7cb
-@stored("spline_boost", added={"blocks": None, "time_varying": False, "check_scale": True})
+@stored(
+    "spline_boost",
+    added={"blocks": None, "time_varying": False, "check_scale": True, "learning_rate_": None},
+)
 class SplineBoost(Booster):
     """Componentwise smoothing-spline boosting of the Cox model (Li and Luan 2005).
 
@@ -82,16 +85,19 @@ class SplineBoost(Booster):
     ----------
     df : float
         Degrees of freedom of each step's spline, counting the constant. 2 is a straight line.
-    learning_rate : float
-        The share of each step that is taken.
+    learning_rate : float or "auto"
+        The share of each step that is taken. "auto" is 0.05. Where the steps are chosen for a large
+        cohort, it grows with the events, up to 1.
     interactions : int or list of pairs of names
         Smooth surfaces in two features, which compete with the single features at each step:
         how many pairs to find, or which pairs to offer.
     n_estimators : int or "auto"
         The number of steps. "auto" follows `stopping`, up to 5,000.
-    stopping : {"cv", "holdout", "plateau"}
+    stopping : {"auto", "cv", "holdout", "plateau"}
         Stop where the cross-validated or held-out likelihood is highest, or where the training
-        gain falls below a tenth of its early rate.
+        gain falls below a tenth of its early rate. "auto" is "cv", unless the cohort is
+        large, with 10,000 subjects and 2,000 events. Then it stops once the gain is within its
+        noise, and is "holdout" if `cv` is left alone.
     validation_fraction : float
         The share of the subjects that "holdout" sets aside. The final model uses them too.
     loss : {"cox", "odds", "probit", "aft", "weibull", "loglogistic"}
@@ -114,8 +120,8 @@ class SplineBoost(Booster):
         feature get an effect of their own, or none if no training row lacked it.
     screener : Screener, optional
         Keeps the strongest features, and is refitted in every fold.
-    cv : int or splitter
-        The folds for "cv", and for choosing among the screener's sizes.
+    cv : "auto", int or splitter
+        The folds for "cv", and for choosing among the screener's sizes. "auto" is five.
     warm_start : bool
         Keep the fitted steps when `fit` is called again with a larger `n_estimators`.
     random_state : int, RandomState or None
@@ -138,6 +144,7 @@ class SplineBoost(Booster):
         See `Booster` and `SurvivalEstimator`.
     """
 
+    _EVENTS_FOR_FULL_RATE, _FASTEST_RATE = 40_000, 1.0
     relative_influence_: pd.Series
     interactions_: pd.Series
 
@@ -145,10 +152,10 @@ class SplineBoost(Booster):
         self,
         *,
         df: float = 4,
-        learning_rate: float = 0.05,
+        learning_rate: float | str = "auto",
         interactions: Any = 0,
         n_estimators: int | str = "auto",
-        stopping: str = "cv",
+        stopping: str = "auto",
         validation_fraction: float = 0.2,
         loss: str = "cox",
         ties: str = "efron",
@@ -157,7 +164,7 @@ class SplineBoost(Booster):
         time_varying: Any = False,
         imputer: Any = None,
         screener: Any = None,
-        cv: Any = 5,
+        cv: Any = "auto",
         warm_start: bool = False,
         random_state: Any = 0,
         n_jobs: int | None = None,
@@ -186,7 +193,7 @@ class SplineBoost(Booster):
 
     def _recipe(self, cohort: Cohort, plan: Plan) -> Recipe:
         check_number("df", self.df, 2, 50)
-        additive = spline_recipe(plan.family, self.learning_rate, self.df)
+        additive = spline_recipe(plan.family, self._rate(cohort, plan), self.df)
         pairs = self._pairs(cohort.schema)
         if plan.features is not None and isinstance(pairs, list):
             pairs = [pair for pair in pairs if plan.features[pair].all()]

@@ -59,7 +59,8 @@ class NoEvents(SurvivalEstimator):
     def _assemble(self, cohort: Cohort, plan: Plan) -> Assembly:
         baseline = Cox().loss(cohort.outcome, cohort.weight).distribution(np.zeros(len(cohort)))
         attributes = {"calibration_slope_": 1.0, "out_of_fold_baseline_": False}
-        return Assembly(((),), baseline, Plan().fold(cohort), attributes, np.zeros(len(cohort)))
+        fitted, judged = np.zeros(len(cohort)), np.ones(len(cohort), dtype=bool)
+        return Assembly(((),), baseline, Plan().fold(cohort), attributes, fitted, judged)
 
     def _headline(self) -> str:
         if hasattr(self, "recalibration_slope_"):

@@ -20,6 +20,7 @@ from .codes import code_error, find_code
 from .labels import listed, refuse_misaligned, row_labels
 from .leaks import refuse_leaks
 from .outcome import Outcome, read_outcome
+from .sharing import Shared
 from .table import Schema, Table, as_grid, read_table
 from .vectors import Rows, read_offset, read_weights
 from ..support.compiled import Floats, Ints
@@ -38,6 +39,7 @@ class Cohort:
     weight: Floats
     offset: Floats
     source: Ints
+    shared: Shared | None = None  # with the other folds of a large table
 
     def __len__(self) -> int:
         return len(self.outcome)
@@ -74,6 +76,10 @@ class Cohort:
         if "X" in self.__dict__:
             other.__dict__["X"] = self.X
         return other
+
+    def sharing(self, shared: Shared) -> "Cohort":
+        """The same rows, as one of the folds that have `shared` in common."""
+        return self._sharing_features(shared=shared)
 
     def in_blocks(self, blocks: Any) -> "Cohort":
         """The cohort with its features in other `blocks`. They are not copied."""

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Rows', 'as_numbers', 'require_numbers', 'read_vector', 'read_weights', 'one_or_each', 'read_offset', 'read_horizons',
-           'read_horizon', 'check_number', 'check_choice']
+           'read_horizon', 'check_number', 'is_auto', 'check_choice']
 
 # %% ../../nbs/source/data/21_vectors.ipynb #21d7681f
 from dataclasses import dataclass
@@ -169,6 +169,11 @@ def check_number(
         raise ValueError(
             f"{name} must be a {'whole ' * whole}number {lower}{upper}, not {value!r}."
         )
+
+
+def is_auto(value: Any) -> bool:
+    """Whether a parameter, which may be of any type, is left to the model."""
+    return isinstance(value, str) and value == "auto"
 
 
 def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:

@@ -42,12 +42,13 @@ class Spells(NamedTuple):
     row: Ints
 
     @classmethod
-    def of(cls, likelihood: CoxLikelihood, cuts: Floats) -> "Spells":
-        """Cut the rows of `likelihood`. Those with no weight get no spell."""
+    def of(cls, likelihood: CoxLikelihood, cuts: Floats, only: int | None = None) -> "Spells":
+        """Cut the rows of `likelihood` that have weight, in all the periods or in `only` one."""
         sets, count = likelihood.risk_sets, len(cuts) + 1
         period_of_time = np.searchsorted(cuts, sets.times)
         strata = sets.strata * count + period_of_time
-        own_strata = likelihood.outcome.stratum * count + np.arange(count + 1)[:, None]
+        first, last = (0, count) if only is None else (only, only + 1)
+        own_strata = likelihood.outcome.stratum * count + np.arange(first, last + 1)[:, None]
         bounds = np.searchsorted(strata, own_strata)
         begin, end = bounds[:-1], bounds[1:]  # (period, row)
         enter, leave = np.clip(sets.enter, begin, end), np.clip(sets.leave, begin, end)
@@ -56,7 +57,7 @@ class Spells(NamedTuple):
         shares = np.zeros(enter.shape)
         if stays:
             found = _staying_in_spells(likelihood.staying, sets.leave, period_of_time, opens)
-            shares[: len(found)] = found
+            shares[: len(found[first:last])] = found[first:last]
         kept = np.nonzero(((leave > enter) | (shares > 0)) & (sets.weight > 0))
         period, row = kept
         event = sets.event[row] & (leave[kept] == sets.leave[row])
@@ -67,16 +68,17 @@ class Spells(NamedTuple):
         staying = (
             Staying(shares[kept], likelihood.staying.carry * ~opens) if stays else NOBODY_STAYS
         )
-        return cls(CoxLoss(likelihood.over(cut, staying)), period, row)
+        return cls(CoxLoss(likelihood.over(cut, staying)), first + period, row)
 
 # %% ../../nbs/source/likelihood/66_changes.ipynb #b63e0286
 def residuals_by_period(
     cox: Cox, outcome: Outcome, weight: Floats, cuts: Floats, scores: Floats
 ) -> Floats:
     """The rows' weighted martingale residuals. Like `scores`, they have a row for each period."""
-    loss, period, row = Spells.of(cox.loss(outcome, weight).likelihood, cuts)
-    residuals = np.zeros(scores.shape)
-    residuals[period, row] = loss.derivatives(scores[period, row]).gradient
+    likelihood, residuals = cox.loss(outcome, weight).likelihood, np.zeros(scores.shape)
+    for period in range(len(scores)):  # one at a time, to save memory
+        loss, _, row = Spells.of(likelihood, cuts, only=period)
+        residuals[period, row] = loss.derivatives(scores[period, row]).gradient
     return residuals
 
 # %% ../../nbs/source/likelihood/66_changes.ipynb #a399f2da

@@ -33,7 +33,7 @@ class CoxLoss(Loss):
         self.size = float(self.weight[likelihood.risk_sets.event].sum())
 
     def derivatives(self, score: Floats, directions: Floats | None = None) -> Derivatives:
-        at = self.likelihood.sweep(score, directions)
+        at = self.likelihood.sweep(score, directions, with_means=False)
         return Derivatives(at.loglik, at.gradient, at.curvature, at.products)
 
     def line_search(self, score: Floats, at: Derivatives, direction: Floats) -> float:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .sweep import CoxData, fill_sweep
+from .sweep import CoxData, fill_sweep, room_for
 from ..support.compiled import Floats, kernel
 
 # %% ../../nbs/source/likelihood/37_line_search.ipynb #7f99506f
@@ -29,16 +29,11 @@ _MOST_SWEEPS = 60  # bisection alone would by then have used up a float's digits
 
 
 @kernel
-def cox_line_search(
+def _search(
     fields: tuple[Any, ...], score: Floats, direction: Floats, gradient: Floats, curvature: Floats,
-    longest: float,
+    longest: float, by_row: Floats, by_time: Floats, room: Floats, kept: np.ndarray,
 ) -> float:  # fmt: skip
-    """The best multiple of `direction` that moves no score by more than `longest`.
-
-    `fields` are those of a `CoxData`. `gradient` and `curvature` are the derivatives at `score`.
-    """
-    n, m = len(score), len(CoxData(*fields).mass)
-    trial, directions = np.empty(n), np.empty((1, n))
+    n, trial, directions = len(score), by_row[0], by_row[1:2]
     slope = information = largest = 0.0
     for i in range(n):
         directions[0, i] = direction[i]
@@ -49,12 +44,15 @@ def cox_line_search(
         return 0.0
     low, high = 0.0, longest / largest
     last_size, size = 0.0, min(slope / information, high)
-    gradient, curvature, products = np.empty(n), np.empty(n), np.empty((1, n))  # at each trial
-    means, hazard, shift = np.empty((1, m)), np.empty(m), np.empty(m)
+    gradient, curvature, products = by_row[2], by_row[3], by_row[4:]  # at each trial
+    hazard, shift, means = by_time[0], by_time[1], by_time[2:]
     for _ in range(_MOST_SWEEPS):
         for i in range(n):
             trial[i] = score[i] + size * direction[i]
-        fill_sweep(fields, trial, directions, gradient, curvature, products, means, hazard, shift)
+        fill_sweep(
+            fields, trial, directions, gradient, curvature, products, means, hazard, shift,
+            room, kept,
+        )  # fmt: skip
         last_slope = slope
         slope = information = 0.0
         for i in range(n):
@@ -69,3 +67,16 @@ def cox_line_search(
         last_size = size
         size = size + step if low < size + step < high else (low + high) / 2
     return size
+
+# %% ../../nbs/source/likelihood/37_line_search.ipynb #67379ae2
+def cox_line_search(
+    data: CoxData, score: Floats, direction: Floats, gradient: Floats, curvature: Floats,
+    longest: float,
+) -> float:  # fmt: skip
+    """The best multiple of `direction` that moves no score by more than `longest`.
+
+    `gradient` and `curvature` are the derivatives at `score`.
+    """
+    by_row, by_time = np.empty((5, len(score))), np.empty((3, len(data.mass)))
+    room = by_row, by_time, *room_for(data, has_directions=True)
+    return _search(tuple(data), score, direction, gradient, curvature, longest, *room)

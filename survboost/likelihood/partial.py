@@ -86,17 +86,18 @@ class CoxLikelihood:
         at = self.sweep(score)
         return Baseline.of(self.outcome, self.risk_sets, np.log(at.hazard) - at.shift)
 
-    def sweep(self, score: Floats, directions: Floats | None = None) -> Sweep:
+    def sweep(
+        self, score: Floats, directions: Floats | None = None, with_means: bool = True
+    ) -> Sweep:
         """Everything at once, for fitting code: `score` is (n,), `directions` (q, n), unchecked."""
         along = self._no_directions if directions is None else np.ascontiguousarray(directions)
-        return cox_sweep(self._data, np.ascontiguousarray(score), along)
+        return cox_sweep(self._data, np.ascontiguousarray(score), along, with_means)
 
     def line_search(
         self, score: Floats, at: Derivatives, direction: Floats, longest: float
     ) -> float:
         """The best multiple of `direction` from `score`, whose derivatives are `at`."""
-        fields = tuple(self._data)
-        return cox_line_search(fields, score, direction, at.gradient, at.curvature, longest)
+        return cox_line_search(self._data, score, direction, at.gradient, at.curvature, longest)
 
     def information(self, score: Floats, direction: Floats) -> float:
         """The information along `direction`."""

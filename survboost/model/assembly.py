@@ -6,6 +6,7 @@
 __all__ = ['Assembly', 'from_one_fit', 'level_of', 'from_refits', 'Stack', 'from_pieces']
 
 # %% ../../nbs/source/model/56_assembly.ipynb #e26a98fb
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ class Assembly(NamedTuple):
     fold: Fold
     attributes: dict[str, Any]
     fitted: Floats  # the scores behind the baseline, less the offset
+    judged: Bools  # the rows by which to judge those scores: the held-out ones, if there are any
     submodels: Submodels | None = None
     fitted_by_option: tuple[Floats, ...] = ()  # the same for each submodel
 
@@ -54,7 +56,7 @@ def from_one_fit(fitter: Fitter, cohort: Cohort, plan: Plan) -> Assembly:
         "calibration_slope_": slope,
         "out_of_fold_baseline_": bool(fit.out_of_fold and fit.out_of_fold.folds),
     }
-    return Assembly(stages, baseline, fit.fold, fit.attributes | attributes, fitted)
+    return Assembly(stages, baseline, fit.fold, fit.attributes | attributes, fitted, fit.judged)
 
 # %% ../../nbs/source/model/56_assembly.ipynb #c74b2a42
 def level_of(terms: tuple[Term, ...], cohort: Cohort) -> float:
@@ -152,6 +154,7 @@ def from_pieces(
     fitter: Fitter, cohort: Cohort, plan: Plan, grouping: Grouping, sets: Bools
 ) -> Stack:
     """Tune a piece on each of the `sets` of blocks that has a few events, and weigh them."""
+    plan = replace(plan, may_hold_out=False)  # the weighing needs every row held out
     shared, events = BlockPlan.of(plan, cohort), plan.family.events(cohort.outcome)
     pieces = [
         fit_piece(fitter, shared, grouping, blocks)
@@ -165,7 +168,7 @@ def from_pieces(
         "calibration_slope_": 1.0,
         "out_of_fold_baseline_": any(piece.had_folds for piece in pieces),
     }
-    assembly = Assembly(stages, weighed.baseline, whole, attributes, weighed.fitted)
+    assembly = Assembly(stages, weighed.baseline, whole, attributes, weighed.fitted, shared.rows)
     if cohort.schema.blocks is not None:
         assembly = _with_submodels(assembly, pieces, shared, grouping)
     columns = {

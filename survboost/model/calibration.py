@@ -18,7 +18,7 @@ from .fitted import Stage, total_of
 from .mandatory import MandatoryFit
 from .preparation import Fold
 from .terms import merged, sum_of
-from ..support.compiled import Floats
+from ..support.compiled import Bools, Floats
 
 # %% ../../nbs/source/model/47_calibration.ipynb #4bf5f4f6
 @dataclass(frozen=True)
@@ -136,9 +136,10 @@ def _free_slope(loss: Loss, held: _Split, noise: float) -> tuple[float, float]:
 
 
 def _slopes(
-    sizing: Sizing, folds: list[Fold], pooled: _Split, score: Floats, loss: Loss
+    fit: "Fit", sizing: Sizing, folds: list[Fold], pooled: _Split, score: Floats
 ) -> tuple[float, float]:
     """The multiple for the out-of-fold scores, and that for the final model."""
+    loss = fit.loss.within(fit.judged.astype(np.float64))
     if (typical := np.average(loss.weight, weights=loss.weight)) < 1:
         loss = loss.within(np.full(len(score), 1 / typical))  # a patient is no less than one
     noise = _noise_share(loss, pooled, score)
@@ -151,7 +152,7 @@ def _slopes(
     slope = max(slope, _LEAST_SLOPE)
     if not sizing.for_more_rows:
         return slope, slope
-    left_out = [np.average(fold.cohort.weight == 0, weights=loss.weight) for fold in folds]
+    left_out = [np.average(fold.cohort.weight == 0, weights=fit.loss.weight) for fold in folds]
     return slope, slope / (1 - noise * float(np.mean(left_out)))
 
 # %% ../../nbs/source/model/47_calibration.ipynb #ad62f856
@@ -168,6 +169,13 @@ class Fit:
     attributes: dict[str, Any] = field(default_factory=dict)
     score: Floats | None = None  # of the fold's rows, offset included, if the fit has it at hand
     out_of_fold: OutOfFold | None = None  # if the fit ran folds
+
+    @property
+    def judged(self) -> Bools:
+        """The rows that some fold held out; all of them, if there are no folds."""
+        if self.out_of_fold is None or not self.out_of_fold.folds:
+            return np.ones(len(self.fold.cohort), dtype=bool)
+        return np.asarray(np.any([fold.held for fold in self.out_of_fold.folds], axis=0))
 
 
 class Calibrated(NamedTuple):
@@ -190,6 +198,6 @@ def calibrate(fit: Fit, family: Family) -> Calibrated:
     is_shrunken = any(not whole.is_mandatory(term) for stage in stages for term in stage)
     for_folds = for_model = 1.0
     if held.sizing is not None and is_shrunken:
-        for_folds, for_model = _slopes(held.sizing, held.folds, pooled, score, fit.loss)
+        for_folds, for_model = _slopes(fit, held.sizing, held.folds, pooled, score)
         stages = rescaled(stages, for_model, whole, family)
     return Calibrated(stages, for_model, pooled.base + for_folds * pooled.added - offset)

@@ -24,6 +24,7 @@ from .changes import Changes
 from .fitted import total_of
 from .pieces import Fitter
 from .preparation import Fold, Plan
+from .size import Size
 from .terms import Term
 from .trends import Trends, score_statistics
 from .varying import Varying
@@ -48,6 +49,9 @@ class ChangePlan(Plan):
     constant: BlockPlan
     screening_size: int | None
 
+    def shares(self, cohort: Cohort) -> bool:
+        return False  # each fold picks its own few features
+
     def fold(self, cohort: Cohort, split: Split | None = None) -> Fold:
         fold = self.constant.fold(cohort, split)
         assert self.constant.varying is not None
@@ -64,6 +68,7 @@ class ChangePlan(Plan):
 
 # %% ../../nbs/source/model/58_change_search.ipynb #7b4aa071
 _CLEAR_FADING, _SOME_FADING = 5.0, 2.0  # values of chi-square
+_SLIGHT_CHANGE = 0.05  # as a standard deviation of the log hazard ratios
 
 
 class _Kept(NamedTuple):
@@ -82,6 +87,7 @@ class _Search:
         everyone = assembly.fold.cohort
         self.cohort = everyone.with_weight(everyone.weight * rows)
         self.cox, self.fitted = cox, assembly.fitted
+        self.judged = assembly.judged
         self.periods = Periods.of(self.cohort.outcome, self.cohort.weight)
         self.kept: list[_Kept] = []
 
@@ -99,18 +105,25 @@ class _Search:
         cuts, profile = self.periods.cuts, self.periods.profiles[m]
         return Change(cox=self.cox, cuts=cuts, known=self.known(), profile=profile)
 
-    def residuals(self) -> Floats:
-        """The residuals of the known scores."""
-        outcome, weight = self.cohort.outcome, self.cohort.weight
+    def residuals(self, weight: Floats) -> Floats:
+        """The residuals of the known scores, among rows of this `weight`."""
+        outcome = self.cohort.outcome
         return residuals_by_period(self.cox, outcome, weight, self.periods.cuts, self.known())
 
-    def try_fading(self, least: float) -> None:
-        """Let the whole score follow the first profile, if its statistic is above `least`."""
+    def is_slight(self, statistic: float, rows: Cohort) -> bool:
+        """Whether a large cohort's `rows` owe this chi-square to their number alone."""
+        is_large = Size.of(self.cohort, self.cox).is_large
+        return is_large and statistic < _SLIGHT_CHANGE**2 * Size.of(rows, self.cox).events
+
+    def try_fading(self, insisted: bool) -> None:
+        """Let the whole score follow the first profile, if there is sign enough of that."""
         falling, score = self.periods.profiles[:1], self.fitted[None]
-        statistic = score_statistics(self.cohort, self.residuals(), falling, score).item()
-        if statistic > least:
-            loss = self.family(0).loss(self.cohort.outcome, self.cohort.weight)
-            (best,), _ = newton(loss, score, np.zeros(len(self.cohort)), np.zeros(1))
+        held = self.cohort.with_weight(self.cohort.weight * self.judged)
+        statistic = score_statistics(held, self.residuals(held.weight), falling, score).item()
+        is_clear = statistic > _CLEAR_FADING and not self.is_slight(statistic, held)
+        if is_clear or (insisted and statistic > _SOME_FADING):
+            loss = self.family(0).loss(held.outcome, held.weight)
+            (best,), _ = newton(loss, score, np.zeros(len(held)), np.zeros(1))
             fading = best * (1 - 1 / statistic)  # less the share that noise would give
             self.kept.append(_Kept(0, fading, (), fading * self.fitted))
 
@@ -121,7 +134,8 @@ class _Search:
         if fit.out_of_fold is None or not fit.out_of_fold.folds:
             return False
         stages, _, held_out = calibrate(fit, plan.family)
-        before, after = (fit.loss.derivatives(score).loglik for score in (0 * held_out, held_out))
+        loss = fit.loss.within((fit.judged & self.judged).astype(np.float64))
+        before, after = (loss.derivatives(score).loglik for score in (0 * held_out, held_out))
         typical_weight = np.average(self.cohort.weight, weights=self.cohort.weight)
         if not (any(stages) and after - before > least_gain * typical_weight):
             return False
@@ -159,10 +173,11 @@ def find_changes(fitter: Fitter, assembly: Assembly, plan: BlockPlan) -> Found |
         return None
     all_may_change = len(varying.features) == len(plan.everyone.schema)
     if all_may_change and assembly.attributes["out_of_fold_baseline_"]:
-        search.try_fading(_SOME_FADING if varying.insisted else _CLEAR_FADING)
+        search.try_fading(varying.insisted)
 
     own_plan = ChangePlan(
         cv=plan.cv,
+        may_hold_out=plan.may_hold_out and not assembly.judged.all(),
         seed=plan.seed,
         n_jobs=plan.n_jobs,
         all_causes=plan.all_causes,
@@ -172,9 +187,13 @@ def find_changes(fitter: Fitter, assembly: Assembly, plan: BlockPlan) -> Found |
     candidates = _candidates(assembly.fold, varying, size)
     allowance, least_gain = (_HINT, 0.0) if varying.insisted else (_CLEAR_SIGN, _CLEAR_GAIN)
     for _ in range(_MOST_TRIES):
-        trends = Trends.of(search.cohort, search.residuals(), periods.profiles, candidates)
+        trends = Trends.of(
+            search.cohort, search.residuals(search.cohort.weight), periods.profiles, candidates
+        )
         m, log_false_signs = _best_sign(trends)
         if log_false_signs > np.log(allowance):
+            break
+        if not varying.insisted and search.is_slight(trends.largest[m].max(), search.cohort):
             break
         if not search.try_change(m, fitter, own_plan, least_gain):
             break

@@ -48,7 +48,7 @@ def _best_share(
         baseline = in_periods(assembly.baseline, loss, cuts, constant, scores)
         risk = -np.expm1(-baseline.cumulative_hazard(scores.T, stratum, horizons, None, True))
         by_row = (weight * (risk - dead) ** 2) @ np.diff(horizons, prepend=0.0)
-        return np.bincount(outcome.subject, rows * by_row).astype(np.float64)
+        return np.bincount(outcome.subject, (rows & assembly.judged) * by_row).astype(np.float64)
 
     best = min(_SHARES, key=lambda share: brier_by_subject(share).sum())
     unchanged = brier_by_subject(0.0)

@@ -24,7 +24,7 @@ from ..data.labels import listed, row_labels
 from ..data.names import Name, titled
 from ..data.outcome import Outcome, read_outcome
 from ..data.table import Schema
-from ..data.vectors import Rows, read_offset, read_weights
+from ..data.vectors import Rows, is_auto, read_offset, read_weights
 from ..likelihood.concordance import concordance
 from ..likelihood.cox import Cox
 from ..likelihood.family import Family
@@ -71,6 +71,7 @@ def read_plan(model: "SurvivalEstimator", X: Any, y: Any, cohort: Cohort) -> Pla
         imputer=settings["imputer"],
         screener=settings["screener"],
         cv=read_cv(settings["cv"], X, y, cohort.source, as_dealt(cohort.outcome, family)),
+        may_hold_out=is_auto(settings["cv"]),
         seed=read_seed(settings["random_state"]),
         n_jobs=settings["n_jobs"],
         varying=model._varying(cohort.schema, family),

@@ -17,7 +17,8 @@ from ..support.compiled import Bools, Floats, Ints
 def weighted_spread(values: Floats, weight: Floats) -> Floats:
     """The weighted standard deviation of each column."""
     share = weight / weight.sum()
-    return np.sqrt(share @ (values - share @ values) ** 2)
+    deviations = values - share @ values
+    return np.sqrt(share @ np.square(deviations, out=deviations))
 
 # %% ../../nbs/source/model/48_importance.ipynb #369a5feb
 _SAMPLE_SIZE = 500  # a standard deviation is then right to about 3%

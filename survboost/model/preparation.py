@@ -16,11 +16,13 @@ import pandas as pd
 from ..data.cohort import Cohort
 from ..data.folds import Split, SurvivalKFold, shuffled_units, splits_of
 from ..data.outcome import Outcome
-from ..data.vectors import check_number
+from ..data.sharing import Shared, is_worth_sharing
+from ..data.vectors import check_number, is_auto
 from ..likelihood.cox import Cox
 from ..likelihood.family import Family, Loss
 from .bends import Bend, Knots
 from .fitted import Imputation
+from .size import Size
 from .terms import Levels, Line, Term
 from .varying import Varying
 from ..support.compiled import Bools, Floats, Ints
@@ -72,7 +74,7 @@ class Fold:
 
     def offered(self, size: int | None) -> Ints:
         """What a booster may use: those features, and the mandatory ones to add a shape to."""
-        offered = np.union1d(self.mandatory, self.columns(size)).astype(np.int64)
+        offered = np.sort(np.r_[self.mandatory, self.columns(size)]).astype(np.int64)
         return offered if self.features is None else offered[self.features[offered]]
 
     def is_mandatory(self, term: Term) -> bool:
@@ -85,11 +87,16 @@ class Fold:
         return family.loss(self.cohort.outcome, self.held_weight)
 
 # %% ../../nbs/source/model/40_preparation.ipynb #31886d2d
+_USUAL_FOLDS = 5
+
+
 def read_cv(cv: Any, X: Any, y: Any, source: Ints, outcome: Outcome) -> int | tuple[Split, ...]:
     """A number of folds as it is; a splitter, or a list of index pairs, as splits of `outcome`.
 
     The rows of `outcome` were at the positions `source` in `X` and `y`.
     """
+    if is_auto(cv):
+        return _USUAL_FOLDS
     if isinstance(cv, str) or not (hasattr(cv, "split") or np.iterable(cv)):
         check_number("cv", cv, 2, whole=True)
         return int(cv)
@@ -134,7 +141,8 @@ class Plan:
     mandatory: Ints = field(default_factory=lambda: np.empty(0, dtype=np.int64))
     imputer: Imputes | None = None
     screener: Screens | None = None
-    cv: int | tuple[Split, ...] = 5
+    cv: int | tuple[Split, ...] = _USUAL_FOLDS
+    may_hold_out: bool = False  # whether in a large cohort one part may stand in for the folds
     seed: int = 0
     n_jobs: int | None = None
     features: Bools | None = None  # those of the blocks being fitted; None for all
@@ -153,6 +161,16 @@ class Plan:
             imputation = imputer.learn(train)
             filled[key] = imputation, imputation.within_blocks(train.X, train.schema)
         return filled[key]
+
+    def holdout_suffices(self, cohort: Cohort) -> bool:
+        """Whether one held-out part is to take the place of the folds."""
+        return self.may_hold_out and Size.of(cohort, self.family).is_large
+
+    def shares(self, cohort: Cohort) -> bool:
+        """Whether the folds share bins and smoothers. They must have the same features to do so."""
+        n_features = len(cohort.schema) if self.features is None else int(self.features.sum())
+        same_features = self.imputer is None and self.screener is None
+        return same_features and is_worth_sharing(len(cohort), n_features)
 
     def sizes(self, cohort: Cohort) -> list[int | None]:
         """The numbers of screened features to choose from; [None] without a screener."""
@@ -201,6 +219,10 @@ class Plan:
     def folds(self, cohort: Cohort, splits: list[Split]) -> list[Fold]:
         """The fold of all the rows, and then one for each of `splits`."""
         whole = cohort.with_weight(cohort.weight)  # makes the one matrix that they all share
-        return in_parallel(
+        folds = in_parallel(
             lambda split: self.fold(whole, split), [None, *splits], self.n_jobs, shared=True
         )
+        if not (splits and self.shares(cohort)):
+            return folds
+        shared = Shared(folds[0].cohort.weight)
+        return [replace(fold, cohort=fold.cohort.sharing(shared)) for fold in folds]

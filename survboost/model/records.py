@@ -182,7 +182,7 @@ def _built(record: Record) -> Any:
     for name in signature(cls).parameters:
         ensure(name in parts, f"it does not say what {name} the model had")
     item = cls(**parts)
-    if learned:
+    if any(map(_is_learned, record.parts)):  # what was added since does not make it fitted
         item._restore(learned)._check()
     return item
 

@@ -17,17 +17,24 @@ from .design import Design
 from ..support.compiled import Floats, Ints
 
 # %% ../../nbs/source/model/57_trends.ipynb #ae763cad
+def _by_subject(cohort: Cohort, residuals: Floats, centred: Floats) -> tuple[Floats, Floats]:
+    """For each period and column, the sum of the subjects' scores, and of their squares."""
+    places = cohort.outcome.subject, np.arange(len(cohort))
+    scores, variances = np.zeros((2, len(residuals), centred.shape[1]))
+    for k, residual in enumerate(residuals):
+        own = sparse.csr_array((residual, places)) @ centred
+        scores[k] = own.sum(axis=0)
+        variances[k] = np.einsum("sc,sc->c", own, own)
+    return scores, variances
+
+
 def score_statistics(cohort: Cohort, residuals: Floats, profiles: Floats, Z: Floats) -> Floats:
     """A row for each profile, and a column for each row of `Z`. `residuals` has a row a period."""
-    centred = np.ascontiguousarray(Z.T) - np.average(Z, axis=1, weights=cohort.weight)
-    places = cohort.outcome.subject, np.arange(len(cohort))
-    scores, variances = np.zeros((2, len(residuals), len(Z)))
-    for k, residual in enumerate(residuals):
-        by_subject = sparse.csr_array((residual, places)) @ centred
-        scores[k], variances[k] = (
-            by_subject.sum(axis=0),
-            np.einsum("sc,sc->c", by_subject, by_subject),
-        )
+    centred = Z.T - np.average(Z, axis=1, weights=cohort.weight)
+    if cohort.outcome.subject.max() + 1 == len(cohort):  # each row is a subject
+        scores, variances = residuals @ centred, residuals**2 @ centred**2
+    else:
+        scores, variances = _by_subject(cohort, residuals, np.ascontiguousarray(centred))
     variance = profiles**2 @ variances
     return np.divide((profiles @ scores) ** 2, variance, out=0 * variance, where=variance > 0)
 

@@ -120,6 +120,8 @@ def _from_format_1(saved: Any) -> Record:
         "time_varying_": pd.Series([], dtype=float, name="change"),
         "out_of_fold_baseline_": estimator.tag == "surv_boost",
     }
+    if "learning_rate" in estimator.parts:
+        attributes["learning_rate_"] = float(estimator.parts["learning_rate"])
     if estimator.tag == "spline_boost":
         attributes["relative_influence_"] = attributes["feature_importances_"]
     if estimator.tag == "penalized_cox":

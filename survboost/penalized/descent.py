@@ -43,6 +43,11 @@ class _Newton:
         local = self.penalty.near(beta, alpha, self.factor)
         return local if self.floor is None else local.plus_lasso(beta, self.floor)
 
+    def _products(self, columns: Floats) -> Floats:
+        products = self.loss.derivatives(self.score, columns).products
+        products /= self.total
+        return products
+
     def converge(self, alpha: float, tolerance: float) -> bool:
         """Take steps until the KKT conditions hold; false if they still do not."""
         before = np.inf
@@ -55,8 +60,7 @@ class _Newton:
                 return True
             fresh = self.quadratic is None or violation > _SLOW_PROGRESS * before
             if fresh or self.quadratic is None:
-                products = self.loss.derivatives(self.score, self.columns).products
-                self.quadratic = Quadratic(self.columns, products / self.total)
+                self.quadratic = Quadratic(self.columns, self._products)
             target = self.quadratic.minimum(gradient, self.beta, local, _STEP_ACCURACY * violation)
             if not self.line_search(target, alpha, local, _MOST_HALVINGS) and fresh:
                 break

@@ -53,7 +53,9 @@ def tuning_footprint(
     tuner: Tuner, cohort: Cohort, plan: Plan, n_folds: int, n_scores: int
 ) -> Footprint:
     """The memory of `tuner.choose`, if its folds together keep `n_scores` for each penalty."""
-    n_tried = len(plan.sizes(cohort)) * (_PENALTIES_TRIED if tuner.alpha is None else 1)
+    n_tried = len(plan.sizes(cohort)) * (
+        _PENALTIES_TRIED / tuner.stride if tuner.alpha is None else 1
+    )
     scores = Footprint(FLOAT_BYTES * n_scores * n_tried, remedy="Use a sample of the rows.")
     workers = local_workers(plan.n_jobs, shared=True)
     return scores + path_footprint(tuner, cohort, plan).repeated(max(n_folds, 1), workers)

@@ -7,12 +7,13 @@ __all__ = ['subject_weight', 'Point', 'Path']
 
 # %% ../../nbs/source/penalized/20_path.ipynb #ebb83241
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from ..data.cohort import Cohort
 from ..data.outcome import Outcome
 from ..likelihood.family import Family, Loss
 from ..likelihood.risk_sets import RiskSets
@@ -85,12 +86,17 @@ _NO_VARIANCE = 1e-13  # of a component, relative to the first
 _WIDEST_FACTORS = 1e3  # K would lose the small columns if their scales were further apart
 
 
-def _components(Z: Floats, factor: Floats, present: Bools) -> tuple[Floats, Floats, Floats]:
-    """Standardized components, their factors, and the map from their coefficients to the rows."""
+def _inner_products(Z: Floats, factor: Floats) -> Floats:
+    """K, between all the rows, of the penalized columns over their factors."""
     if not (factor == 1).all():
         Z = Z * np.divide(1, factor, where=factor > 0, out=np.zeros(len(factor)))[:, None]
     with np.errstate(over="ignore"):  # only between absent rows, and that part is not used
-        K = (Z.T @ Z)[present]
+        return Z.T @ Z
+
+
+def _components(products: Floats, present: Bools) -> tuple[Floats, Floats, Floats]:
+    """Standardized components, their factors, and the map from their coefficients to the rows."""
+    K = products[present]
     values, vectors = np.linalg.eigh(K[:, present])
     kept = values > _NO_VARIANCE * values[-1]
     spread = np.sqrt(values[kept] / present.sum())
@@ -187,11 +193,9 @@ class Path:
     ) -> None:
         cohort, free = fold.cohort, fold.columns(size)
         self.penalty = penalty
-        self.present = cohort.weight > 0
-        self.loss = family.loss(cohort.outcome, cohort.weight)
-        self._concave, self._offset = self.loss.standardized(cohort.offset)
-        counted = subject_weight(cohort.outcome, cohort.weight)
-        self.total = float(counted.sum())
+        self._family = family
+        self._products: Floats | None = None
+        counted = self._take_rows(cohort)
         columns = np.r_[fold.mandatory, free]
         self.design = design = Design.of(cohort.with_weight(counted), columns, free, fold.knots)
         self.factor = _factors(design, np.isin(design.feature, fold.mandatory), standardize)
@@ -202,12 +206,33 @@ class Path:
         if penalty.sparsity == 1:
             design.Z[_copies(design.Z, self.present, self.factor)] = 0.0
         self.penalized = self.factor > 0
-        self.wide = bool(self.penalized.sum() > self.present.sum())
         fixed, features = design.Z[~self.penalized], design.feature[~self.penalized]
         self.anchors, self.floors = _anchors_and_floors(
             self._concave, fixed, self._offset, features
         )
         self.anchor_score = self.anchors @ fixed
+
+    def _take_rows(self, cohort: Cohort) -> Floats:
+        """Set what depends on the rows that have weight, and return their `subject_weight`."""
+        self.present = cohort.weight > 0
+        self.loss = self._family.loss(cohort.outcome, cohort.weight)
+        self._concave, self._offset = self.loss.standardized(cohort.offset)
+        self._solver_columns: _Columns | None = None
+        counted = subject_weight(cohort.outcome, cohort.weight)
+        self.total = float(counted.sum())
+        return counted
+
+    def within(self, fold: Fold) -> "Path":
+        """A fold's path on these very columns, of which none may be mandatory."""
+        assert self.penalized.all() and self._solver is not None  # so K is worked out only once
+        other = copy(self)
+        other._take_rows(fold.cohort)
+        return other
+
+    @property
+    def wide(self) -> bool:
+        """Whether there are more penalized columns than rows."""
+        return bool(self.penalized.sum() > self.present.sum())
 
     def alphas(self) -> Floats:
         """Penalties worth trying, from strong to weak."""
@@ -248,14 +273,21 @@ class Path:
         beta[fixed] = solution[: fixed.sum()]
         return beta
 
-    @cached_property
+    @property
     def _solver(self) -> _Columns:
+        if self._solver_columns is None:  # before Python 3.12, a cached_property locks out threads
+            self._solver_columns = self._columns_to_solve()
+        return self._solver_columns
+
+    def _columns_to_solve(self) -> _Columns:
         """The design's columns and factors, or for wide ridge those of its components."""
         Z, factors = self.design.Z, self.factor[self.penalized]
         wide_ridge = self.wide and self.penalty.sparsity == 0
         if not (wide_ridge and factors.max() < _WIDEST_FACTORS * factors.min()):
             return _Columns(Z, self.factor, None)
-        components, factors, to_rows = _components(Z, self.factor, self.present)
+        if self._products is None:
+            self._products = _inner_products(Z, self.factor)
+        components, factors, to_rows = _components(self._products, self.present)
         fixed = ~self.penalized
         columns = np.vstack([Z[fixed], components])
         return _Columns(columns, np.r_[self.factor[fixed], factors], to_rows)

@@ -93,17 +93,28 @@ _SPARE_COLUMNS = 100  # beyond twice the rows: more than a penalty with no ridge
 _RELATIVE_DAMPING, _ABSOLUTE_DAMPING = 1e-10, 1e-13
 _WOODBURY_DAMPING = 1e-7  # that form divides by the diagonal, so it needs more than Cholesky's
 _MOST_ROUNDS = 20
+_CELLS_AT_ONCE, _FEWEST_AT_ONCE = 2**21, 8  # so that a tall table is not held twice
 
 
 class Quadratic:
-    """The information `columns @ products.T`, ready to give penalized Newton steps."""
+    """The information along some `columns`, ready to give penalized Newton steps.
 
-    def __init__(self, columns: Floats, products: Floats) -> None:
+    `products_of` multiplies the rows' information matrix by each of the columns that it is given.
+    """
+
+    def __init__(self, columns: Floats, products_of: Callable[[Floats], Floats]) -> None:
         k, n = columns.shape
         self.formed = k <= 2 * n + _SPARE_COLUMNS
-        self.left = np.empty((0, n)) if self.formed else columns
-        self.right = columns @ products.T if self.formed else products
-        diagonal = np.abs(np.einsum("ij,ij->i", columns, products))
+        if self.formed:
+            self.left, self.right = np.empty((0, n)), np.empty((k, k))
+            at_once = max(_FEWEST_AT_ONCE, _CELLS_AT_ONCE // n)
+            for first in range(0, k, at_once):
+                some = slice(first, first + at_once)
+                self.right[:, some] = columns @ products_of(columns[some]).T
+            diagonal = np.abs(self.right.diagonal())
+        else:
+            self.left, self.right = columns, products_of(columns)
+            diagonal = np.abs(np.einsum("ij,ij->i", columns, self.right))
         self.diagonal = diagonal * (1 + _RELATIVE_DAMPING) + _ABSOLUTE_DAMPING
         if self.formed:
             np.fill_diagonal(self.right, self.diagonal)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
+from ..data.sharing import Shared
 from ..data.table import Schema
 from ..likelihood.family import Derivatives
 from ..model.terms import Curve, Levels, Term
@@ -78,7 +79,7 @@ def _candidates(
 
 # %% ../../nbs/source/splines/30_learner.ipynb #1497e4ca
 _MOST_RECENT = 64  # caps their memory, on tall and wide data
-_CANDIDATES_PER_RECENT = 16  # each gradient kept costs a pass over the rows at every step
+_CANDIDATES_PER_RECENT = 8  # each gradient kept costs a pass over the rows at every step
 
 
 def _n_recent(n_candidates: int) -> int:
@@ -170,17 +171,30 @@ class SplineLearner:
     """Fits a gradient by the best one of `columns`: a smoothing spline, or shrunken label means.
 
     After a step, `strength` is the winner's gain over its `chance_gain`. `evaluated` counts the
-    fits of all the steps so far.
+    fits of all the steps so far. With a `shortlist`, only that many columns, the strongest at the
+    first step, compete in the later ones.
     """
 
     def __init__(
-        self, X: Floats, schema: Schema, weight: Floats, columns: Ints, df: float = 4
+        self,
+        X: Floats,
+        schema: Schema,
+        weight: Floats,
+        columns: Ints,
+        df: float = 4,
+        *,
+        shared: Shared | None = None,
+        shortlist: int | None = None,
     ) -> None:
         n_levels = schema.n_levels[columns]
+        numeric = columns[n_levels == 0]
         self._XT = X.T
         self._weight = weight
         self._total_weight = weight.sum()
-        self._smoothers = prepare_smoothers(X, weight, columns[n_levels == 0], df)
+        self._shortlist = shortlist
+        self._smoothers = (shared or Shared(weight)).get(
+            (Smoothers, numeric.tobytes(), df), lambda w: prepare_smoothers(X, w, numeric, df)
+        )
         self._candidates = _candidates(X, n_levels, weight, columns, self._smoothers, df)
         self.columns = self._candidates.columns
         self._bounds = _Bounds.unknown(len(self.columns), weight)
@@ -205,6 +219,10 @@ class SplineLearner:
         winner, evaluated = _strongest(
             self._XT, at.gradient, self._candidates, self._smoothers, self._bounds, now
         )
+        if self._steps == 0 and self._shortlist is not None:
+            root_strength = self._bounds.root_strength
+            order = np.argsort(-root_strength.round(_RANKING_DECIMALS), kind="stable")
+            root_strength[order[self._shortlist :]] = -np.inf  # a bound that no step can raise
         self._steps += 1
         self.evaluated += evaluated
         self.strength = self._bounds.root_strength[winner] ** 2

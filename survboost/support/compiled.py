@@ -10,7 +10,7 @@ import copy
 import inspect
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -23,7 +23,7 @@ from numba.core.registry import CPUDispatcher
 from numpy.typing import NDArray
 
 from .cache import KernelCache
-from .workers import new_job, stop_if_abandoned
+from .workers import new_job, result_of, stop_if_abandoned
 
 # %% ../../nbs/source/support/10_compiled.ipynb #1fd7c3f6
 Floats = NDArray[np.float64]
@@ -33,9 +33,6 @@ Bools = NDArray[np.bool_]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # %% ../../nbs/source/support/10_compiled.ipynb #23732318
-_WAKE_SECONDS = 0.1  # on Windows, Ctrl-C does not end a wait
-
-
 def _out_of_earshot(task: Callable[[], Any]) -> Any:
     """The result of `task`, run on a thread that does not hear Ctrl-C."""
     if threading.current_thread() is not threading.main_thread():
@@ -50,9 +47,7 @@ def _out_of_earshot(task: Callable[[], Any]) -> Any:
 
     with new_job() as job:
         threading.Thread(target=work, name="survboost compiler", daemon=True).start()
-        while not outcome.done():
-            wait([outcome], _WAKE_SECONDS)
-    return outcome.result()
+        return result_of(outcome)
 
 # %% ../../nbs/source/support/10_compiled.ipynb #d58d7e2e
 class _ResultWrapper(PythonAPI):

@@ -33,6 +33,7 @@ class Workspace(NamedTuple):
     histograms: Floats  # by slot, feature and bin
     draws: Floats  # uniform numbers for each node, if the rules leave anything to chance
     spare: RowNumbers  # room for every row
+    pool: Ints  # the usable features, to draw from
 
 
 def new_workspace(bins: Bins, rules: Rules, max_splits: int) -> Workspace:
@@ -55,6 +56,7 @@ def new_workspace(bins: Bins, rules: Rules, max_splits: int) -> Workspace:
         histograms=np.zeros(slot_for_each if subtracts else (1, _FEATURES_IN_CACHE, n_bins, 2)),
         draws=np.empty((n_nodes, 2, rules.n_candidates if is_random else 0)),
         spare=np.empty(n_rows, np.uint32),
+        pool=bins.usable.copy(),
     )
 
 # %% ../../nbs/source/trees/30_grower.ipynb #d62426f1
@@ -94,13 +96,17 @@ def _may_split(node: Node, rows: RowNumbers, target: Target, rules: Rules) -> bo
 
 # %% ../../nbs/source/trees/30_grower.ipynb #bdf8506d
 @kernel
-def _draw_features(usable: Ints, count: int, draws: Floats) -> Ints:
-    pool = usable.copy()
-    if count < len(pool):
-        for k in range(count):
-            other = k + int(draws[k] * (len(pool) - k))
-            pool[k], pool[other] = pool[other], pool[k]
-    return pool[:count]
+def _draw_features(pool: Ints, count: int, draws: Floats) -> Ints:
+    """`count` of the features in `pool`, which is left as it was."""
+    shuffled = count if count < len(pool) else 0
+    for k in range(shuffled):
+        other = k + int(draws[k] * (len(pool) - k))
+        pool[k], pool[other] = pool[other], pool[k]
+    drawn = pool[:count].copy()
+    for k in range(shuffled - 1, -1, -1):  # undoing the swaps is quicker than a copy of thousands
+        other = k + int(draws[k] * (len(pool) - k))
+        pool[k], pool[other] = pool[other], pool[k]
+    return drawn
 
 
 @kernel
@@ -128,7 +134,7 @@ def _search(
 
     histograms = space.histograms[node.slot if has_own_slot else 0]
     level_right, draws = space.level_right[node.number], space.draws[node.number]
-    candidates = _draw_features(bins.usable, rules.n_candidates, draws[_FOR_FEATURES])
+    candidates = _draw_features(space.pool, rules.n_candidates, draws[_FOR_FEATURES])
     if may_split and rules.level_penalty > 0 and _any_is_priced(candidates, bins):
         node.variance = _sum_of_squares(node, rows, target) / node.weight
     for begin in range(0, len(candidates), len(histograms)):

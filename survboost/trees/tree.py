@@ -7,7 +7,7 @@ __all__ = ['ABOVE_ALL', 'Tree']
 
 # %% ../../nbs/source/trees/10_tree.ipynb #6db64b84
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -86,7 +86,7 @@ class Tree(Term):
 
     def scaled(self, factor: float) -> "Tree":
         """The same tree with its values multiplied by `factor`."""
-        return replace(self, value=factor * self.value)
+        return Tree(*self.splits, self.gain, factor * self.value, self.cover)
 
     def check(self, schema: Schema) -> None:
         """Raise a ValueError unless the tree is whole and fits `schema`."""

@@ -19,7 +19,7 @@ from ..boosting.booster import Booster
 from ..boosting.loop import Recipe
 from ..data.cohort import Cohort
 from ..data.table import Schema
-from ..data.vectors import check_choice, check_number
+from ..data.vectors import check_choice, check_number, is_auto
 from ..likelihood.family import Family
 from ..model.preparation import Plan
 from ..model.varying import Varying
@@ -59,7 +59,7 @@ _AUTO_LEAVES_PER_BAG = 10
 
 
 def _least_leaf_weight(least: Any, in_bag: float) -> float:
-    if isinstance(least, str) and least == "auto":
+    if is_auto(least):
         least = min(max(in_bag / _AUTO_LEAVES_PER_BAG, 1.0), _AUTO_LEAF_WEIGHT)
     check_number("min_samples_leaf, unless it is 'auto',", least, 0)
     if in_bag * (1 + MARGIN) < 2 * float(least):
@@ -71,9 +71,16 @@ def _least_leaf_weight(least: Any, in_bag: float) -> float:
     return float(least)
 
 # %% ../../nbs/source/trees/70_tree_boost.ipynb #8c416407
+_USUAL_SPLITS, _SPLITS_IF_LARGE = 4, 20
+_BREADTH_IF_LARGE = 2
+
+
 def _tree_options(model: "TreeBoost", cohort: Cohort, plan: Plan) -> dict[str, Any]:
     """The model's parameters, checked, as keywords for `TreeLearner`."""
-    check_number("max_splits", model.max_splits, 1, whole=True)
+    max_splits, is_hurried = model.max_splits, model._is_hurried(cohort, plan)
+    if is_auto(max_splits):
+        max_splits = _SPLITS_IF_LARGE if is_hurried else _USUAL_SPLITS
+    check_number("max_splits", max_splits, 1, whole=True)
     check_number("max_bins", model.max_bins, 2, whole=True)
     check_number("level_penalty", model.level_penalty, 0)
     if isinstance(model.max_features, str):
@@ -85,9 +92,10 @@ def _tree_options(model: "TreeBoost", cohort: Cohort, plan: Plan) -> dict[str, A
     check_choice("splitter", model.splitter, ("best", "random"))
     in_bag = model.subsample * cohort.weight.sum()
     return {
-        "max_splits": model.max_splits,
+        "max_splits": max_splits,
         "min_samples_leaf": _least_leaf_weight(model.min_samples_leaf, in_bag),
         "max_features": model.max_features,
+        "breadth": _BREADTH_IF_LARGE if is_hurried else 1,
         "max_bins": model.max_bins,
         "level_penalty": model.level_penalty,
         "monotone": _read_constraints(model.monotonic_cst, cohort.schema, plan.mandatory),
@@ -97,17 +105,25 @@ def _tree_options(model: "TreeBoost", cohort: Cohort, plan: Plan) -> dict[str, A
 # %% ../../nbs/source/trees/70_tree_boost.ipynb #9ab697ab
 @stored(
     "tree_boost",
-    added={"blocks": None, "time_varying": False, "check_scale": True, "level_penalty": 0},
+    added={
+        "blocks": None,
+        "time_varying": False,
+        "check_scale": True,
+        "level_penalty": 0,
+        "learning_rate_": None,
+    },
 )
 class TreeBoost(Booster):
     """Gradient-boosted trees for the Cox model, after R's gbm3.
 
     Parameters
     ----------
-    learning_rate : float
-        The share of each tree that is added.
-    max_splits : int
-        The most splits in a tree, made best first. 1 gives an additive model.
+    learning_rate : float or "auto"
+        The share of each tree that is added. "auto" is 0.05. Where the trees are counted for a
+        large cohort, it grows with the events, up to 0.3.
+    max_splits : int or "auto"
+        The most splits in a tree, made best first. 1 gives an additive model. "auto" is 4, or 20
+        where the trees are counted for a large cohort.
     min_samples_leaf : float or "auto"
         The least total weight in a leaf: a number of rows, if there are no weights. "auto" is 10,
         or on very small data a tenth of a bag, but at least 1.
@@ -115,7 +131,8 @@ class TreeBoost(Booster):
         The share of the subjects that each tree is grown on.
     max_features : int, float, "sqrt" or "auto"
         How many features each node draws and tries. A float is a fraction of them. "auto" is 30%
-        or twice the square root, whichever is less, but at least four.
+        or twice the square root, whichever is less, but at least four; and twice that where the
+        trees are counted for a large cohort.
     splitter : {"best", "random"}
         Try every cut of a feature, or one at random, which gives smoother effects.
     max_bins : int
@@ -130,9 +147,11 @@ class TreeBoost(Booster):
         A block's name stands for those of its features that are not named themselves.
     n_estimators : int or "auto"
         The number of trees. "auto" follows `stopping`, up to 5,000.
-    stopping : {"cv", "holdout", "oob", "plateau"}
+    stopping : {"auto", "cv", "holdout", "oob", "plateau"}
         Stop where the cross-validated, held-out or out-of-bag likelihood is highest, or where the
-        training gain falls below a tenth of its early rate.
+        training gain falls below a tenth of its early rate. "auto" is "cv", unless the cohort is
+        large, with 10,000 subjects and 2,000 events. Then it stops once the gain is within its
+        noise, and is "holdout" if `cv` is left alone.
     validation_fraction : float
         The share of the subjects that "holdout" sets aside. The final model uses them too.
     loss : {"cox", "odds", "probit", "aft", "weibull", "loglogistic"}
@@ -155,8 +174,8 @@ class TreeBoost(Booster):
         way they go, and sends them to its heavier side if it met none in training.
     screener : Screener, optional
         Keeps the strongest features, and is refitted in every fold.
-    cv : int or splitter
-        The folds for "cv", and for choosing among the screener's sizes.
+    cv : "auto", int or splitter
+        The folds for "cv", and for choosing among the screener's sizes. "auto" is five.
     warm_start : bool
         Keep the fitted trees when `fit` is called again with a larger `n_estimators`.
     random_state : int, RandomState or None
@@ -174,13 +193,14 @@ class TreeBoost(Booster):
         See `Booster` and `SurvivalEstimator`.
     """
 
-    _STOPPING: ClassVar[tuple[str, ...]] = ("cv", "holdout", "oob", "plateau")
+    _STOPPING: ClassVar[tuple[str, ...]] = ("auto", "cv", "holdout", "oob", "plateau")
+    _EVENTS_FOR_FULL_RATE, _FASTEST_RATE = 500_000, 0.3
 
     def __init__(
         self,
         *,
-        learning_rate: float = 0.05,
-        max_splits: int = 4,
+        learning_rate: float | str = "auto",
+        max_splits: int | str = "auto",
         min_samples_leaf: float | str = "auto",
         subsample: float = 0.5,
         max_features: int | float | str = "auto",
@@ -190,7 +210,7 @@ class TreeBoost(Booster):
         leaf_prior: float = 20.0,
         monotonic_cst: Mapping[Any, int] | None = None,
         n_estimators: int | str = "auto",
-        stopping: str = "cv",
+        stopping: str = "auto",
         validation_fraction: float = 0.2,
         loss: str = "cox",
         ties: str = "efron",
@@ -199,7 +219,7 @@ class TreeBoost(Booster):
         time_varying: Any = False,
         imputer: Any = None,
         screener: Any = None,
-        cv: Any = 5,
+        cv: Any = "auto",
         warm_start: bool = False,
         random_state: Any = 0,
         n_jobs: int | None = None,
@@ -256,7 +276,7 @@ class TreeBoost(Booster):
             raise ValueError("stopping='oob' needs rows outside the bag. Set subsample below 1.")
         recipe = tree_recipe(
             plan.family,
-            self.learning_rate,
+            self._rate(cohort, plan),
             leaf_prior=self.leaf_prior,
             subsample=self.subsample,
             seed=plan.seed,
