@@ -70,9 +70,11 @@ readme: quarto $(DEV)
 	$(BIN)/nbdev_readme
 	$(BIN)/nbdev_contributing
 
-docs: readme
+docs: readme $(VENV)/.site
+	$(BIN)/python tools/write_reference.py
 	$(BIN)/nbdev_docs
 	$(BIN)/python tools/check_site.py
+	$(BIN)/python tools/check_browser.py
 
 # Name tables or rows to run only those: make bench ROWS="growth hsic". R's peers need Rscript.
 bench: $(VENV)/.bench

@@ -25,6 +25,6 @@ setup(
     install_requires=settings["requirements"].split(),
     extras_require={
         extra: settings[f"{extra}_requirements"].split()
-        for extra in ("dask", "demo", "bench", "dev")
+        for extra in ("dask", "demo", "site", "bench", "dev")
     },
 )

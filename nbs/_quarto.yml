@@ -9,10 +9,13 @@ format:
     toc: true
     html-math-method: mathml
     code-copy: hover
+    code-overflow: wrap
+    include-after-body: site.html
     grid:
-      sidebar-width: 270px
+      sidebar-width: 250px
       body-width: 900px
-      margin-width: 230px
+      margin-width: 190px
+      gutter-width: 1.2rem
 
 filters: [links.lua]
 wrap: preserve
@@ -32,6 +35,7 @@ website:
       - section: Guides
         contents: guides/*.ipynb
       - section: Methods
+        href: methods.ipynb
         contents:
           - section: Data
             contents: source/data/*.ipynb
@@ -70,7 +74,9 @@ website:
         contents: papers/*.ipynb
       - section: Benchmarks
         contents: benchmarks/*.ipynb
-      - reference.qmd
+      - section: Reference
+        href: reference/index.qmd
+        contents: reference/*.qmd
       - contributing.ipynb
 
 metadata-files: [nbdev.yml]

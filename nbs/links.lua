@@ -1,19 +1,21 @@
 -- A notebook links to others by their paths, which works in Jupyter. This filter makes the same
 -- links work on the site and in the README, links each public name to its docstring, and tidies
--- two of quarto's habits.
+-- a few of quarto's habits.
 
 local on_site = quarto.doc.is_format("html") and not quarto.doc.is_format("markdown")
 local root = quarto.project.directory
 local here = pandoc.path.directory(quarto.doc.input_file)
 
--- The anchors of the reference page, by the name that each documents.
+-- The reference's pages, by the name that each documents. Members that are plain words, such as
+-- `score`, are left out.
 local function public_names()
-  local anchors = {}
-  for line in io.lines(pandoc.path.join({ root, "reference.qmd" })) do
-    local name, anchor = line:match("^#+ `([%w_.]+)` {#(%S+) %.public}")
-    if name then anchors[name] = anchor end
+  local pages = {}
+  for line in io.lines(pandoc.path.join({ root, "reference", "index.qmd" })) do
+    for name, page in line:gmatch("%[`([%w_]+)`%]%((%S-)%)") do
+      if name:find("_") or not page:find("#") then pages[name] = pages[name] or page end
+    end
   end
-  return anchors
+  return pages
 end
 
 local function first_notebook(folder)
@@ -26,21 +28,21 @@ local function relink(link)
   local target = link.target
   if target:match("^%a+:") or target:match("^#") then return nil end
   if not on_site then -- the Markdown files sit one folder above the notebooks
-    if target:match("^reference%.qmd") then return link.content end
+    if target:match("^reference/") then return link.content end
     link.target = target:match("^%.%./(.*)") or "nbs/" .. target
-  elseif here == root and target:match("^%.%./") then -- a file that the site does not hold
-    return link.content
+  elseif target:match("/CREDITS%.md$") then
+    link.target = "/reference/credits.qmd"
   elseif target:match("/$") then
     link.target = first_notebook(target)
   end
   return link
 end
 
-local anchors = on_site and public_names() or {}
+local pages = on_site and public_names() or {}
 
 local function link_name(code)
-  local anchor = anchors[code.text:match("^([%w_.]+)$") or code.text:match("^([%w_.]+)%(.*%)$")]
-  return anchor and pandoc.Link(code, "/reference.qmd#" .. anchor), false
+  local page = pages[code.text:match("^([%w_.]+)$") or code.text:match("^([%w_.]+)%(.*%)$")]
+  return page and pandoc.Link(code, "/reference/" .. page), false
 end
 
 local function leave(element) return element, false end
@@ -63,7 +65,16 @@ local function natural_widths(grid)
   return grid
 end
 
+-- On a method's page, the imports that its examples need are folded away.
+local function fold_imports(block)
+  local rest = ("\n" .. block.text):gsub("\nfrom [%w_.]+ import %b()", ""):gsub("\nfrom [^\n]*", "")
+  if not here:find("/source", #root, true) or rest:gsub("\nimport [^\n]*", ""):find("%S") then return nil end
+  local opening = pandoc.RawBlock("html", "<details><summary>Imports</summary>")
+  return { opening, block, pandoc.RawBlock("html", "</details>") }
+end
+
 return {
+  { CodeBlock = on_site and fold_imports or nil },
   { Link = relink, Table = on_site and natural_widths or nil, Meta = on_site and without_widget_scripts or nil },
   { traverse = "topdown", Meta = leave, Header = leave, Link = leave, Code = link_name },
 }

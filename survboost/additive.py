@@ -373,6 +373,15 @@ class AdditiveModel(RegressorMixin, BaseEstimator):
         perfectly. Half an event for each coefficient was then added to `y`, to keep it finite.
     steps_ : DataFrame
         The first model and each move of the search, with the AIC after it.
+
+    Examples
+    --------
+    >>> from survboost.additive import AdditiveModel
+    >>> from survboost.datasets import load_prostate
+    >>> X, y = load_prostate()
+    >>> model = AdditiveModel(df=4).fit(X[["lcavol", "lweight"]], y)
+    >>> model.predict(X.iloc[[0, 50, 96]]).round(2)
+    array([0.71, 2.55, 4.37])
     """
 
     def __init__(

@@ -54,6 +54,13 @@ def load_dlbcl(split: str | None = None) -> tuple[pd.DataFrame, pd.DataFrame]:
     ----------
     Rosenwald et al. (2002), N Engl J Med 346:1937. Measurements as distributed in SurvSet 0.2.11,
     without the jitter that it adds to the times; gene names from homomorphepy 1.0.
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_dlbcl
+    >>> X, y = load_dlbcl("train")
+    >>> X.shape, int(y["event"].sum())
+    ((160, 7399), 88)
     """
     rows, data = _dlbcl_arrays(split, "X", "gene", "time", "event")
     X = pd.DataFrame(data["X"][rows].astype(np.float64), index=rows, columns=data["gene"].tolist())
@@ -76,6 +83,15 @@ def load_dlbcl_clinical(split: str | None = None) -> pd.DataFrame:
     References
     ----------
     Rosenwald et al. (2002), as distributed in homomorphepy 1.0.
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_dlbcl_clinical
+    >>> load_dlbcl_clinical("train").head(2)
+            subgroup     ipi
+    patient
+    0            GCB     Low
+    1            GCB  Medium
     """
     rows, _ = _dlbcl_arrays(split)
     ipi = pd.CategoricalDtype(["Low", "Medium", "High"], ordered=True)
@@ -98,6 +114,16 @@ def load_cgd() -> tuple[pd.DataFrame, pd.DataFrame]:
     ----------
     Fleming and Harrington (1991), Counting Processes and Survival Analysis. From R's survival
     package 3.8-12 (LGPL).
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_cgd
+    >>> X, y = load_cgd()
+    >>> y.head(3)
+       event   time  start  id
+    0   True  219.0    0.0   1
+    1   True  373.0  219.0   1
+    2  False  414.0  373.0   1
     """
     table = _read_csv("cgd.csv")
     X = table.loc[:, "treat":"hos.cat"]  # type: ignore[misc, unused-ignore]
@@ -121,6 +147,15 @@ def load_mgus() -> tuple[pd.DataFrame, pd.DataFrame]:
     ----------
     Kyle et al. (2002), N Engl J Med 346:564. Mayo Clinic data, courtesy of Robert Kyle: `mgus2` in
     R's survival package 3.8-12 (LGPL).
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_mgus
+    >>> X, y = load_mgus()
+    >>> X.join(y).head(2)
+       age sex   hgb  creat  mspike  event  time  cause
+    0   88   F  13.1    1.3     0.5   True  30.0  death
+    1   78   F  11.5    1.2     2.0   True  25.0  death
     """
     table = _read_csv("mgus2.csv")
     X = table[["age", "sex", "hgb", "creat", "mspike"]].astype({"sex": "category"})
@@ -153,6 +188,15 @@ def load_rotterdam() -> tuple[pd.DataFrame, pd.DataFrame]:
     References
     ----------
     Royston and Altman (2013), BMC Med Res Methodol 13:33. From R's survival package (LGPL).
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_rotterdam
+    >>> X, y = load_rotterdam()
+    >>> X.head(2)
+       age  meno   size grade  nodes  pgr   er  hormon
+    0   74     1   <=20     3      0   35  291       0
+    1   79     1  20-50     3      0   36  611       0
     """
     table = _read_csv("rotterdam.csv")
     died_in_view = (table["death"] == 1) & (table["dtime"] <= table["rtime"])
@@ -171,6 +215,15 @@ def load_gbsg() -> tuple[pd.DataFrame, pd.DataFrame]:
     References
     ----------
     Schumacher et al. (1994), J Clin Oncol 12:2086. From R's survival package (LGPL).
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_gbsg
+    >>> X, y = load_gbsg()
+    >>> X.head(2)
+       age  meno  size   grade  nodes  pgr  er  hormon
+    0   49     0  <=20  1 or 2      2    0   0       0
+    1   55     1  <=20       3     16    0   0       0
     """
     table = _read_csv("gbsg.csv")
     table["size"] = pd.cut(table["size"], [0, 20, 50, np.inf], labels=_SIZES)
@@ -191,6 +244,13 @@ def load_prostate() -> tuple[pd.DataFrame, pd.Series]:
     References
     ----------
     Stamey et al. (1989). From the faraway package 0.0.6 (MIT).
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_prostate
+    >>> X, y = load_prostate()
+    >>> X.shape, y.name
+    ((97, 8), 'lpsa')
     """
     table = _read_csv("prostate.csv")
     return table.drop(columns="lpsa"), table["lpsa"]

@@ -60,6 +60,14 @@ def li_luan_risk(X: pd.DataFrame) -> Floats:
     -------
     ndarray
         The sum of the four curves in ``LI_LUAN_EFFECTS``, one value a row.
+
+    Examples
+    --------
+    >>> from survboost.metrics import concordance
+    >>> from survboost.simulate import li_luan, li_luan_risk
+    >>> X, y = li_luan(n=1000, p=10)
+    >>> round(concordance(y, li_luan_risk(X)), 2)  # the most that a model can hope for
+    0.75
     """
     return np.sum([effect(X[name].to_numpy()) for name, effect in LI_LUAN_EFFECTS.items()], axis=0)
 
@@ -84,6 +92,13 @@ def li_luan(
     -------
     X, y : DataFrame
         The features and the outcome. ``LI_LUAN_EFFECTS`` holds the true curves.
+
+    Examples
+    --------
+    >>> from survboost.simulate import li_luan
+    >>> X, y = li_luan(n=100, p=10)
+    >>> X.shape, y.columns.tolist()
+    ((100, 10), ['event', 'time'])
     """
     _require_size(n, p, len(LI_LUAN_EFFECTS))
     rng = np.random.default_rng(random_state)
@@ -175,6 +190,14 @@ def hsic_outcome(
     -------
     DataFrame
         The outcome, as `surv` makes it.
+
+    Examples
+    --------
+    >>> from survboost.simulate import hsic_example, hsic_outcome
+    >>> X, _ = hsic_example(1, n=2000, p=10)
+    >>> y = hsic_outcome(1, X, censoring=0.4, random_state=1)
+    >>> round(1 - float(y["event"].mean()), 1)
+    0.4
     """
     _require_example(example)
     _require_size(len(X), X.shape[1], _USED)
@@ -218,6 +241,13 @@ def hsic_example(
     -------
     X, y : DataFrame
         The features and the outcome. ``HSIC_ACTIVE[example]`` names the features that matter.
+
+    Examples
+    --------
+    >>> from survboost.simulate import hsic_example
+    >>> X, y = hsic_example(1, n=100, p=50)
+    >>> X.shape, y.columns.tolist()
+    ((100, 50), ['event', 'time'])
     """
     _require_example(example)
     _require_size(n, p, _USED)

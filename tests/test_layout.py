@@ -6,13 +6,14 @@ import importlib
 import inspect
 import json
 import re
-import runpy
 from functools import cache
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
+from itertools import islice
 from pathlib import Path
 
 import pytest
+import write_reference
 
 import survboost
 
@@ -135,13 +136,17 @@ def test_models_document_every_member_and_parameter(name):
     assert set(model().get_params()) <= {name for head in heads for name in head.split(", ")}
 
 
-def test_the_reference_page_has_every_public_name_and_guides_use_no_other(capsys):
-    listed = runpy.run_path(str(ROOT / "nbs" / "reference.qmd.py"))["MODULES"]
-    page = capsys.readouterr().out
+def test_the_reference_has_a_page_for_every_public_name():
+    pages = write_reference.pages()
+    assert len({name.lower() for name in pages}) == len(pages)
     for path, names in PUBLIC.items():
         for name in names.split():
-            summary = getattr(importlib.import_module(path), name).__doc__.split()[:2]
-            assert f"{path}.{name}(" in page and " ".join(summary) in page
+            _, call, summary = islice(pages[name], 3)
+            assert f"{path}.{name}(" in call and summary.strip()
+
+
+def test_guides_use_only_public_names():
+    listed = write_reference.MODULES
     for path in (path for path in CELLS if path.parent.name == "guides" or path.stem == "index"):
         for module, name in imported("\n".join(sources(path, "code"))):
             assert module in listed or f"{module}.{name}" in listed, path
@@ -174,6 +179,20 @@ def test_pictures_are_small():
     assert sum(size for size, _ in sizes) < 6_000_000
 
 
+def test_every_picture_has_alt_text():
+    for path, cells in CELLS.items():
+        for cell in cells:
+            if any("image/png" in output.get("data", {}) for output in cell.get("outputs", [])):
+                assert "#| fig-alt: " in "".join(cell["source"]), (path, cell["id"])
+
+
+def test_every_page_opens_with_prose():
+    for path, (_, *cells) in CELLS.items():
+        hidden = re.compile(r"#\| (default_exp|export\n|hide)")
+        shown = [cell for cell in cells if not hidden.match("".join(cell["source"]))]
+        assert shown[0]["cell_type"] == "markdown", path
+
+
 def test_links_work_in_a_clone():
     texts = {path: "\n".join(sources(path, "markdown")) for path in CELLS}
     texts |= {Path(p.name): p.read_text(encoding="utf-8") for p in ROOT.glob("*.md")}
@@ -181,7 +200,7 @@ def test_links_work_in_a_clone():
         (path, target)
         for path, text in texts.items()
         for target in re.findall(r"\]\(([\w./-]+)(?:#[^)]*)?\)", re.sub(r"\$[^$]*\$", "", text))
-        if not (ROOT / path.parent / target).exists() and not target.endswith("reference.qmd")
+        if not (ROOT / path.parent / target).exists() and "reference/" not in target
     ]
     assert not dead
 

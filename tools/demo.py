@@ -1,4 +1,4 @@
-"""Run the DLBCL guide, show what it prints, and write it and its validation as HTML."""
+"""Run the DLBCL guide, show its results, and write it and its validation as HTML."""
 
 from execute import ROOT, executed
 from nbconvert import HTMLExporter
@@ -17,6 +17,8 @@ def main() -> None:
         for output in cell.get("outputs", []):
             if output.get("name") == "stdout":
                 print(output.text)
+            elif output.output_type == "execute_result":
+                print(output.data["text/plain"], end="\n\n")
     html, _ = HTMLExporter().from_notebook_node(
         notebook, {"metadata": {"name": "survboost on DLBCL"}}
     )

@@ -121,6 +121,19 @@ class SurvBoost(SurvivalEstimator):
         How many features the screener kept.
     feature_importances_, selected_features_
         See `SurvivalEstimator`.
+
+    Examples
+    --------
+    >>> from survboost import SurvBoost
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> model = SurvBoost().fit(*load_gbsg())
+    >>> X_new, y_new = load_rotterdam()
+    >>> round(model.score(X_new, y_new), 2)
+    0.65
+    >>> model.predict_survival(X_new[:2], times=[1, 5]).round(2)
+    time   1.0   5.0
+    0     0.95  0.58
+    1     0.93  0.50
     """
 
     _EXTRAPOLATES = False

@@ -142,6 +142,21 @@ class SplineBoost(Booster):
         The standard deviation of each surface in use, by its pair of features, largest first.
     n_estimators_, history_, screening_size_, feature_importances_, calibration_slope_
         See `Booster` and `SurvivalEstimator`.
+
+    Examples
+    --------
+    >>> from survboost import SplineBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.plots import plot_effect
+    >>> X, y = load_gbsg()
+    >>> model = SplineBoost().fit(X, y)
+    >>> model.summary().head(3).round(2)
+             importance  share
+    feature
+    nodes          0.46   0.33
+    pgr            0.33   0.24
+    age            0.28   0.20
+    >>> ax = plot_effect(model, "nodes", X=X)
     """
 
     _EVENTS_FOR_FULL_RATE, _FASTEST_RATE = 40_000, 1.0

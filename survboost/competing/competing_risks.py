@@ -155,6 +155,17 @@ class CompetingRisks(OfOneCause, StoredEstimator):
         The cause's name and the method, as fitted.
     n_features_in_, feature_names_in_
         As in scikit-learn.
+
+    Examples
+    --------
+    >>> from survboost import CompetingRisks, PenalizedCox
+    >>> from survboost.datasets import load_mgus
+    >>> X, y = load_mgus()
+    >>> model = CompetingRisks(PenalizedCox()).fit(X, y)
+    >>> model.predict_incidence(X[:2], times=[60, 120], cause="death").round(2)
+    time  60.0   120.0
+    0      0.55   0.83
+    1      0.39   0.64
     """
 
     def __init__(

@@ -105,6 +105,16 @@ class SurvivalKFold(BaseCrossValidator):
         How many times to deal them afresh. The folds of one repeat are consecutive.
     random_state : int, RandomState or None
         Seeds the shuffling.
+
+    Examples
+    --------
+    >>> from sklearn.model_selection import cross_val_score
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import SurvivalKFold
+    >>> X, y = load_gbsg()
+    >>> cross_val_score(PenalizedCox(), X, y, cv=SurvivalKFold(3)).round(2)
+    array([0.67, 0.68, 0.68])
     """
 
     def __init__(self, n_splits: int = 5, *, n_repeats: int = 1, random_state: Any = 0) -> None:

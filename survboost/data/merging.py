@@ -240,6 +240,19 @@ def merge_visits(
         row that it was cut from.
     y : DataFrame
         The pieces, with `start` and `id`, as from `split_time`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from survboost import merge_visits, surv
+    >>> X, y = pd.DataFrame({"age": [60, 70]}), surv([5, 3], [1, 0], id=["a", "b"])
+    >>> visits = pd.DataFrame({"id": ["a", "a", "b"], "time": [0, 2, 0], "psa": [4, 9, 1]})
+    >>> X, y = merge_visits(X, y, visits)
+    >>> pd.concat([X, y], axis=1)
+       age  psa  event  time  start id
+    0   60    4  False   2.0    0.0  a
+    0   60    9   True   5.0    2.0  a
+    1   70    1  False   3.0    0.0  b
     """
     check_choice("unknown", unknown, ("raise", "ignore"))
     follow_up = identify(read_follow_up(X, y, "merge_visits"), id)

@@ -342,6 +342,15 @@ def surv(
         The columns `event` and `time`, and whichever of `start`, `strata` and `id` were given,
         with the index of any argument that was a Series. With `causes`, `event` is any of them, and
         the column `cause` names it.
+
+    Examples
+    --------
+    >>> from survboost import surv
+    >>> surv(time=[2.5, 4, 1], event=["dead", "alive", "dead"], event_value="dead")
+       event  time
+    0   True   2.5
+    1  False   4.0
+    2   True   1.0
     """
     if causes is not None and event_value is not None:
         raise ValueError("causes says which values are events. Leave event_value out.")
@@ -375,6 +384,16 @@ def surv_interval(
     DataFrame
         The columns `lower` and `upper`, with no missing value, and whichever of `start`, `strata`
         and `id` were given. If every event is exact, it means the same as the table of `surv`.
+
+    Examples
+    --------
+    >>> from survboost import surv_interval
+    >>> surv_interval(lower=[0, 2, 3, 4], upper=[1, 2, 5, None])
+       lower  upper
+    0    0.0    1.0
+    1    2.0    2.0
+    2    3.0    5.0
+    3    4.0    inf
     """
     named = {"lower": lower, "upper": upper, "start": start, "strata": strata, "id": id}
     given = {k: as_pandas(v) for k, v in named.items() if v is not None or k in ("lower", "upper")}
@@ -473,6 +492,12 @@ def to_sksurv(y: Any) -> np.ndarray:
     -------
     ndarray
         A structured array with the fields `event` and `time`.
+
+    Examples
+    --------
+    >>> from survboost import surv, to_sksurv
+    >>> to_sksurv(surv(time=[2.5, 4], event=[1, 0])).tolist()
+    [(True, 2.5), (False, 4.0)]
     """
     outcome = _build(_columns_of(y))
     _refuse_causes(outcome)

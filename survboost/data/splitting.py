@@ -227,6 +227,18 @@ def split_time(X: Any, y: Any, cuts: Any) -> tuple[Any, pd.DataFrame]:
         The pieces, with `start` and `id`. An event belongs to the last piece of its row. If `y`
         had no `id`, it is the row's label where labels are text or a named index, and else a new
         number. If `y` had no `start`, first pieces start at 0, or at -1 if some row ends at 0.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from survboost import split_time, surv
+    >>> X, y = pd.DataFrame({"age": [60, 70]}), surv([3, 1], [1, 0], id=["a", "b"])
+    >>> X, y = split_time(X, y, cuts=[2])
+    >>> pd.concat([X, y], axis=1)
+       age  event  time  start id
+    0   60  False   2.0    0.0  a
+    0   60   True   3.0    2.0  a
+    1   70  False   1.0    0.0  b
     """
     follow_up = _with_ids(read_follow_up(X, y, "split_time"))
     start, time, cuts = on_one_clock(follow_up.outcome, read_horizons(cuts, "cuts"))

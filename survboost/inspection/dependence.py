@@ -118,6 +118,20 @@ def partial_dependence(
     -------
     Series
         Indexed by the feature's values. For two features, `.unstack()` makes it a table.
+
+    Examples
+    --------
+    >>> from survboost import TreeBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.inspection import partial_dependence
+    >>> X, y = load_gbsg()
+    >>> model = TreeBoost(n_estimators=50).fit(X, y)
+    >>> partial_dependence(model, X, "nodes", n_points=3).round(2)
+    nodes
+    1.0    -0.41
+    13.5    0.44
+    26.0    0.44
+    Name: prediction, dtype: float64
     """
     check_number("n_points", n_points, 2, whole=True)
     model = model_of_cause(model, cause)
@@ -184,6 +198,18 @@ def interaction_strength(
     -------
     DataFrame
         A row for each pair, largest first: `H`, and the interaction's standard deviation, `size`.
+
+    Examples
+    --------
+    >>> from survboost import TreeBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.inspection import interaction_strength
+    >>> X, y = load_gbsg()
+    >>> model = TreeBoost(n_estimators=50).fit(X, y)
+    >>> interaction_strength(model, X, pairs=[("nodes", "pgr")]).round(2)
+                     H  size
+    first second
+    nodes pgr     0.07  0.03
     """
     check_number("max_rows", max_rows, 2, whole=True)
     model = model_of_cause(model, cause)

@@ -203,6 +203,20 @@ def permutation_importance(
         A row for each feature, with the mean fall as `importance` and its standard deviation over
         the shuffles as `std`. Both are 0 for a feature that is not used. `attrs["refitted"]`
         says whether the patients were the training ones.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.inspection import permutation_importance
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> permutation_importance(model, X, y).nlargest(3, "importance").round(3)
+             importance    std
+    feature
+    nodes         0.089  0.009
+    size          0.012  0.010
+    grade         0.010  0.004
     """
     check_number("n_repeats", n_repeats, 1, whole=True)
     judged = model_of_cause(model, cause)

@@ -170,6 +170,14 @@ def concordance(
     -------
     float
         From 0 to 1, where 0.5 is no better than chance.
+
+    Examples
+    --------
+    >>> from survboost import surv
+    >>> from survboost.metrics import concordance
+    >>> y = surv(time=[1, 2, 3, 4], event=[1, 1, 0, 1])
+    >>> concordance(y, risk=[4, 2, 3, 1])  # four of five comparable pairs
+    0.8
     """
     outcome, values, weight = _read_pairs(y, risk, sample_weight, cause)
     sets = _pair_sets(outcome, weight)

@@ -37,6 +37,16 @@ class CoxLikelihood:
         Case weights. A row of weight 0 is absent, and its residual is 0.
     ties : {"efron", "breslow"}
         How events at the same time are handled.
+
+    Examples
+    --------
+    >>> from survboost import surv
+    >>> from survboost.likelihood import CoxLikelihood
+    >>> likelihood = CoxLikelihood(surv(time=[1, 2, 3], event=[1, 1, 1]))
+    >>> round(likelihood.loglik([0, 0, 0]), 3)  # log(1/3 * 1/2)
+    -1.792
+    >>> likelihood.residuals([0, 0, 0]).round(2)
+    array([ 0.67,  0.17, -0.83])
     """
 
     def __init__(self, y: Any, sample_weight: Any = None, ties: str = "efron") -> None:

@@ -71,7 +71,17 @@ def cox_data(
 
 
 class Sweep(NamedTuple):
-    """A log likelihood and its derivatives, for n rows, m event times and q directions."""
+    """A log likelihood and its derivatives, for n rows, m event times and q directions.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from survboost import surv
+    >>> from survboost.likelihood import CoxLikelihood
+    >>> at = CoxLikelihood(surv(time=[1, 2, 3], event=[1, 1, 1])).sweep(np.zeros(3))
+    >>> at.hazard.round(2)
+    array([0.33, 0.5 , 1.  ])
+    """
 
     loglik: float
     gradient: Floats  # (n,) weight times residual

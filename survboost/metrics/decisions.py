@@ -71,6 +71,20 @@ def net_benefit(
     DataFrame
         A row for each threshold, in true positives per patient: `model`, and `all` for treating
         everyone. `model` is NaN where those treated were not followed until the horizon.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.metrics import net_benefit
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> survival = model.predict_survival(X, times=[1, 3, 5])
+    >>> net_benefit(y, survival, horizon=5, thresholds=[0.3, 0.5]).round(3)
+               model    all
+    threshold
+    0.3        0.296  0.298
+    0.5        0.118  0.017
     """
     thresholds = _read_thresholds(thresholds)
     outcome, weight, columns = read_survival(

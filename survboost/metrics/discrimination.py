@@ -51,6 +51,17 @@ def concordance_se(
     Returns
     -------
     float
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.metrics import concordance, concordance_se
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> risk = model.predict(X)
+    >>> round(concordance(y, risk), 3), round(concordance_se(y, risk), 3)
+    (0.657, 0.017)
     """
     return jackknife_error(y, risk, sample_weight, cause) * float(np.sqrt(variance_inflation(risk)))
 
@@ -90,6 +101,17 @@ def uno_concordance(
     -------
     float
         From 0 to 1, where 0.5 is no better than chance.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.metrics import uno_concordance
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> risk = model.predict(X)
+    >>> round(uno_concordance(y, risk, horizon=5), 2)
+    0.64
     """
     outcome, values, weight = read_scored(read_cause(y, cause), risk, sample_weight)
     weight = weight / weight.max()
@@ -158,6 +180,17 @@ def time_dependent_auc(
     -------
     Series
         The AUC by time. It is NaN at a time with no case yet, or with no control left.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.metrics import time_dependent_auc
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> risk = model.predict(X)
+    >>> time_dependent_auc(y, risk, times=[1, 3, 5]).round(2).tolist()
+    [0.71, 0.71, 0.71]
     """
     horizons, everyone = pd.Index(read_horizons(times), name="time"), read_cause(y, cause)
     scored = [read_scored(everyone, one, sample_weight) for one in risks_by_time(risk, horizons)]

@@ -140,6 +140,14 @@ def gray_test(
     -------
     LogRank
         As from `logrank_test`, with the `observed` and `expected` events of the cause.
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_mgus
+    >>> from survboost.metrics import gray_test
+    >>> X, y = load_mgus()
+    >>> round(gray_test(y, X["sex"], cause="death").p_value, 4)
+    0.0006
     """
     check_number("rho", rho, 0)
     outcome, weight, evidence, codes, labels = read_followed(y, group, sample_weight, robust)

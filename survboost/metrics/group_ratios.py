@@ -83,6 +83,18 @@ def group_hazard_ratios(
         A row for each group that has any: its numbers of `subjects` and `events`, unweighted; the
         `hazard_ratio`, with Efron's rule for ties; its limits `lower` and `upper`; and `p`. A ratio
         that is 0 or infinite, as when a group or the reference has no events, is NaN.
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.metrics import group_hazard_ratios
+    >>> X, y = load_gbsg()
+    >>> group_hazard_ratios(y, X["size"])[["hazard_ratio", "lower", "upper"]].round(2)
+           hazard_ratio  lower  upper
+    group
+    <=20           1.00    NaN    NaN
+    20-50          1.44   1.09   1.91
+    >50            2.25   1.45   3.47
     """
     outcome = replace(read_cause(y, cause), competing=None)
     codes, labels = read_group(group, outcome.rows)

@@ -119,6 +119,12 @@ def risk_groups(
     Series
         An ordered category from the lowest risk to the highest, with the index of `risk` if it has
         one. Its name tells `logrank_test` if these are out-of-fold or training scores.
+
+    Examples
+    --------
+    >>> from survboost.metrics import risk_groups
+    >>> list(risk_groups([0.2, 1.5, -0.7], train_risk=[-1, 0, 1, 2]))
+    ['Low risk', 'High risk', 'Low risk']
     """
     if cuts is None and train_risk is None:
         raise ValueError("Pass train_risk, whose quantiles set the cuts, or give them as cuts=.")
@@ -291,6 +297,14 @@ def logrank_test(
     LogRank
         A named tuple of `chisq`, `df`, `p_value`, and the `observed` and `expected` events. With
         a robust variance, `chisq` is referred to F, in case a few subjects dominate.
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.metrics import logrank_test
+    >>> X, y = load_gbsg()
+    >>> round(logrank_test(y, X["hormon"]).p_value, 4)
+    0.0034
     """
     check_number("rho", rho, 0)
     outcome = read_outcome(y, instead="Compare groups with gray_test.")

@@ -36,6 +36,20 @@ def schoenfeld_residuals(
     DataFrame
         A row for each event, in order of `time`, with its `weight`, its `residual`, and the
         residual scaled to estimate the calibration `slope` at that time. Rows keep their labels.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.metrics import schoenfeld_residuals
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> risk = model.predict(X)
+    >>> schoenfeld_residuals(y, risk).head(3).round(2)
+         time  weight  residual  slope
+    93   0.20     1.0     -0.60  -0.32
+    281  0.27     1.0      0.67   1.94
+    322  0.31     1.0      0.43   1.50
     """
     scored = read_scored(y, risk, sample_weight)
     fit = SlopeFit.of(scored, ties)
@@ -97,6 +111,17 @@ def proportional_hazards_test(
     HazardsTest
         A named tuple of `chisq` on one degree of freedom, its `p_value`, and the `trend`: a
         one-step estimate of the change in the slope for a unit of transformed time.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.metrics import proportional_hazards_test
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> risk = model.predict(X)
+    >>> round(proportional_hazards_test(y, risk).p_value, 2)
+    0.86
     """
     scored = read_scored(y, risk, sample_weight)
     evidence = read_evidence(scored.outcome, scored.weight, robust)

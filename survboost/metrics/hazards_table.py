@@ -88,6 +88,20 @@ def proportional_hazards_table(
         that these patients cannot test has a `df` of 0 and no `p`. For any model but an unpenalized
         linear one, training patients are refused if they have under five events for each column of
         `X`. New ones with under five for each feature in use test only the largest effects.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.metrics import proportional_hazards_table
+    >>> X, y = load_gbsg()
+    >>> X = X[["age", "pgr"]]
+    >>> proportional_hazards_table(PenalizedCox(alpha=0).fit(X, y), X, y).round(3)
+    model-based variance   chisq  df      p
+    feature
+    age                    9.748   1  0.002
+    pgr                    6.037   1  0.014
+    global                15.037   2  0.001
     """
     study = Study.of(model, X, y, sample_weight, offset, cause, robust)
     clock = Clock.of(study.loss.likelihood, transform)

@@ -195,6 +195,16 @@ def cumulative_incidence(
         A row for each `group` (if given), `cause` and `time`: the `incidence`, its standard error
         `se`, its 95% limits `lower` and `upper`, and the number `at_risk`, in which a row counts
         once unless `robust=False`. The estimates are NaN after the group's follow-up has ended.
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_mgus
+    >>> from survboost.metrics import cumulative_incidence
+    >>> X, y = load_mgus()
+    >>> cumulative_incidence(y, times=[60, 120], cause="death").round(3)
+       cause   time  incidence     se  lower  upper  at_risk
+    0  death   60.0      0.320  0.013  0.296  0.345    874.0
+    1  death  120.0      0.532  0.014  0.504  0.559    424.0
     """
     outcome, weight, evidence, codes, labels = read_followed(y, group, sample_weight, robust)
     names = list(enumerate(outcome.cause_labels or ()))

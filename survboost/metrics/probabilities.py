@@ -118,6 +118,17 @@ def brier_score(
     -------
     Series
         The score by time.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.metrics import brier_score
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> survival = model.predict_survival(X, times=[1, 3, 5])
+    >>> brier_score(y, survival).round(3).tolist()
+    [0.078, 0.201, 0.224]
     """
     outcome, weight, columns = read_survival(y, survival, times, sample_weight, cause)
     censoring = Censoring.of(any_cause(outcome), weight / weight.sum(), "The Brier score")
@@ -147,6 +158,17 @@ def integrated_brier_score(
     Returns
     -------
     float
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.metrics import integrated_brier_score
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> survival = model.predict_survival(X, times=[1, 3, 5])
+    >>> round(integrated_brier_score(y, survival), 3)
+    0.176
     """
     scores = brier_score(y, survival, times, sample_weight, cause=cause).sort_index()
     span = scores.index[-1] - scores.index[0]
@@ -214,6 +236,21 @@ def calibration_table(
         A row for each group, from the worst prediction to the best: its total `weight`, its mean
         `predicted` survival, and the `observed` Kaplan-Meier estimate with its 95% limits `lower`
         and `upper`. `observed` is NaN for a group that was not followed until the horizon.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.metrics import calibration_table
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> survival = model.predict_survival(X, times=[1, 3, 5])
+    >>> calibration_table(y, survival, horizon=5, groups=3)[["predicted", "observed"]].round(2)
+           predicted  observed
+    group
+    0           0.38      0.30
+    1           0.60      0.50
+    2           0.70      0.66
     """
     check_number("groups", groups, 1, whole=True)
     outcome, weight, columns = read_survival(

@@ -140,7 +140,19 @@ def _refuse_training_rows(model: Any, outcome: Outcome) -> None:
 # %% ../../nbs/source/metrics/50_scorers.ipynb #098b7cdd
 @dataclass(frozen=True)
 class Scorer:
-    """A metric and its time, as a callable of `(model, X, y)`. Make one with `survival_scorer`."""
+    """A metric and its time, as a callable of `(model, X, y)`. Make one with `survival_scorer`.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.metrics import survival_scorer
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> scorer = survival_scorer("auc", horizon=5)
+    >>> round(scorer(model, X, y), 2)
+    0.71
+    """
 
     metric: str
     when: float | tuple[float, ...] | None = None
@@ -263,6 +275,19 @@ def survival_scorer(
         are negated. The model may be a `Pipeline` or a fitted search. New rows of a subject that it
         was trained on are refused, and so is a p-value of its training rows. Under metadata
         routing, ask for weights and offsets with `set_score_request`.
+
+    Examples
+    --------
+    >>> from sklearn.model_selection import cross_val_score
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.metrics import survival_scorer
+    >>> from survboost.model_selection import SurvivalKFold
+    >>> X, y = load_gbsg()
+    >>> scorer = survival_scorer("brier", horizon=3)
+    >>> scores = cross_val_score(PenalizedCox(), X, y, scoring=scorer, cv=SurvivalKFold(3))
+    >>> scores.round(2)  # negated, so that higher is better
+    array([-0.2 , -0.2 , -0.19])
     """
     check_choice("metric", metric, tuple(METRICS))
     for name, value in (("horizon", horizon), ("times", times)):

@@ -46,6 +46,17 @@ def partial_likelihood_gain(
     Returns
     -------
     float
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.metrics import partial_likelihood_gain
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> risk = model.predict(X)
+    >>> round(partial_likelihood_gain(y, risk), 3)
+    0.091
     """
     outcome, values, weight = read_scored(y, risk, sample_weight)
     likelihood = CoxLikelihood(outcome, weight, ties)
@@ -157,6 +168,18 @@ def calibration_slope(
     Slope
         A named tuple of `slope`, its standard error `se`, the 95% limits `lower` and `upper`, and
         the `p_value` of a slope of 0. A robust error is referred to Student's t.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.metrics import calibration_slope
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> risk = model.predict(X)
+    >>> found = calibration_slope(y, risk)
+    >>> round(found.slope, 2), round(found.lower, 2), round(found.upper, 2)
+    (0.75, 0.6, 0.9)
     """
     scored = read_scored(y, risk, sample_weight)
     evidence = read_evidence(scored.outcome, scored.weight, robust)

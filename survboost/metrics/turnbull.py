@@ -184,6 +184,16 @@ def turnbull(
         of the event in it and the `survival` after it. With `times`, a row for each time: the
         `least` and the `most` that the curve can be. They differ within such an interval and after
         follow-up, and are not confidence limits.
+
+    Examples
+    --------
+    >>> from survboost import surv_interval
+    >>> from survboost.metrics import turnbull
+    >>> y = surv_interval(lower=[0, 1, 2, 2, 4], upper=[2, 3, 2, 5, None])
+    >>> turnbull(y).round(2)
+       lower  upper  chance  survival
+    0    2.0    2.0     0.6       0.4
+    1    4.0    5.0     0.4       0.0
     """
     outcome = read_outcome(y, intervals=True, instead="Describe them with cumulative_incidence.")
     weight = read_weights(sample_weight, outcome.rows)

@@ -31,5 +31,19 @@ def load(path: str | PathLike[str]) -> Any:
     ------
     ValueError
         If the file is damaged, is not a survboost model, or is from a newer version.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> import numpy as np
+    >>> from survboost import PenalizedCox, load
+    >>> from survboost.datasets import load_gbsg
+    >>> X, y = load_gbsg()
+    >>> model = PenalizedCox().fit(X, y)
+    >>> with TemporaryDirectory() as folder:
+    ...     model.save(f"{folder}/model.survboost")
+    ...     opened = load(f"{folder}/model.survboost")
+    >>> np.array_equal(opened.predict(X), model.predict(X))
+    True
     """
     return read(path, StoredEstimator)

@@ -195,6 +195,19 @@ class Bootstrap:
     ----------
     model : survboost model
         Fitted to the data as they are.
+
+    Examples
+    --------
+    >>> from survboost import SplineBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import bootstrap
+    >>> X, y = load_gbsg()
+    >>> bands = bootstrap(SplineBoost(n_estimators=50), X, y)
+    >>> bands.effect("nodes", values=[1, 5, 10]).round(2)
+       value  effect  lower  upper
+    0      1   -0.32  -0.63  -0.21
+    1      5    0.06   0.04   0.52
+    2     10    0.45   0.38   0.86
     """
 
     model: Any
@@ -336,6 +349,19 @@ def bootstrap(
     -------
     Bootstrap
         Its `effect` and `survival` give the bands.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import bootstrap
+    >>> X, y = load_gbsg()
+    >>> bands = bootstrap(PenalizedCox(alpha=0), X, y)
+    >>> bands.survival(X[:1], times=[1, 5]).round(2)
+              survival  lower  upper
+    row time
+    0   1.0       0.94   0.90   0.97
+        5.0       0.54   0.34   0.68
     """
     check_number("n_resamples", n_resamples, 2, whole=True)
     # The bands are made later, from the data as they are now.

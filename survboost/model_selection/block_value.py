@@ -182,6 +182,21 @@ def compare_blocks(
         `with` all the blocks and `without` this one, their `difference` with its `lower` and
         `upper` limits, and the `p_value` of no difference. A block that helps raises C, and lowers
         a Brier score. The figures are missing if those subjects are too few for the metric.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import SurvivalKFold, compare_blocks
+    >>> X, y = load_gbsg()
+    >>> blocks = {"tumour": ["size", "grade", "nodes"], "receptors": ["pgr", "er"]}
+    >>> table = compare_blocks(PenalizedCox(blocks=blocks), X, y, cv=SurvivalKFold(5))
+    >>> table[["difference", "lower", "upper"]].round(2)
+               difference  lower  upper
+    block
+    other           -0.00  -0.04   0.04
+    tumour           0.06  -0.01   0.13
+    receptors        0.02  -0.01   0.05
     """
     check_estimator(model)
     check_level(level)

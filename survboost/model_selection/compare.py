@@ -146,6 +146,19 @@ def compare_scores(
     -------
     DataFrame
         As from `compare_models`.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox, SplineBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import SurvivalKFold, compare_scores, fold_scores
+    >>> X, y = load_gbsg()
+    >>> models = {"lasso": PenalizedCox(), "splines": SplineBoost(n_estimators=50)}
+    >>> scores = fold_scores(models, X, y, cv=SurvivalKFold(5))
+    >>> compare_scores(scores, reference="splines")[["model", "mean", "difference"]].round(2)
+         model  mean  difference
+    0    lasso  0.68       -0.01
+    1  splines  0.69        0.00
     """
     reference = _read_reference(reference, list(dict.fromkeys(scores["model"])), level)
     if scores["score"].isna().all():
@@ -220,6 +233,19 @@ def compare_models(
         failed in any fold has no mean. Out-of-fold predictions are pooled for the calibration
         metrics, and wherever a fold is too small to score. For "proportional_hazards", `mean` is
         the p-value of one test of the pooled scores.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox, SplineBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import SurvivalKFold, compare_models
+    >>> X, y = load_gbsg()
+    >>> models = {"lasso": PenalizedCox(), "splines": SplineBoost(n_estimators=50)}
+    >>> table = compare_models(models, X, y, cv=SurvivalKFold(5))
+    >>> table[["model", "mean", "difference_lower", "difference_upper"]].round(2)
+         model  mean  difference_lower  difference_upper
+    0    lasso  0.68               NaN               NaN
+    1  splines  0.69             -0.03              0.05
     """
     _read_reference(reference, list(read_models(models)), level)
     given = {"sample_weight": sample_weight, "offset": offset}

@@ -278,6 +278,18 @@ def effect_band(
     DataFrame
         The columns `value`, `effect`, `lower` and `upper`. Rows with a gap in the feature or in a
         confounder are not used, and `attrs["rows"]` says how many were.
+
+    Examples
+    --------
+    >>> from survboost import SplineBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import effect_band
+    >>> X, y = load_gbsg()
+    >>> effect_band(SplineBoost(), X, y, "nodes", values=[1, 5, 10], planned=True).round(2)
+       value  effect  lower  upper
+    0      1   -0.42  -0.63  -0.21
+    1      5    0.28   0.04   0.52
+    2     10    0.62   0.38   0.86
     """
     return band_of(
         read_study(model, X, y, sample_weight, offset), name, values, level, planned, reference

@@ -257,6 +257,17 @@ def out_of_fold(
         Rows as in `X`. Scores include any offset, and 0 is the average training patient. Keep
         them as a Series: its name, "out_of_fold", tells the tests to allow for the folds' overlap.
         With `times`, a table like that of `predict_survival` or `predict_incidence`.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.metrics import concordance
+    >>> from survboost.model_selection import out_of_fold
+    >>> X, y = load_gbsg()
+    >>> risk = out_of_fold(PenalizedCox(), X, y)
+    >>> round(concordance(y, risk), 2)
+    0.68
     """
     check_estimator(model)
     if given is not None and times is None:

@@ -220,6 +220,19 @@ def fold_scores(
         `n_train` and `n_test`, and the `problem` if the fold failed (otherwise ""). A `round` is
         one dealing of the folds. Where `pooled` is true, `score` is that of the fold's whole round,
         and `jackknife` is the fold's deviation from it.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import SurvivalKFold, fold_scores
+    >>> X, y = load_gbsg()
+    >>> scores = fold_scores({"lasso": PenalizedCox()}, X, y, cv=SurvivalKFold(3))
+    >>> scores[["model", "fold", "score"]].round(2)
+       model  fold  score
+    0  lasso     0   0.66
+    1  lasso     1   0.66
+    2  lasso     2   0.69
     """
     models = read_models(models)
     scorers = read_scorers(metrics)

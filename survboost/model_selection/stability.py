@@ -33,6 +33,18 @@ class Stability:
         The share of fits that used each feature, in the order of the columns of `X`.
     sizes : ndarray
         How many features each fit used.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import stability_selection
+    >>> X, y = load_gbsg()
+    >>> stability = stability_selection(PenalizedCox(), X, y, n_splits=10, max_features=2)
+    >>> stability.selected(threshold=0.8).index.tolist()
+    ['nodes', 'pgr']
+    >>> round(stability.bound(threshold=0.8), 2)  # false selections to expect, at most
+    0.83
     """
 
     frequencies: pd.Series
@@ -138,6 +150,16 @@ def stability_selection(
     -------
     Stability
         The frequencies, with the stable features and the bound for any threshold.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import stability_selection
+    >>> X, y = load_gbsg()
+    >>> stability = stability_selection(PenalizedCox(), X, y, n_splits=10, max_features=3)
+    >>> stability.frequencies.nlargest(3).to_dict()
+    {'nodes': 1.0, 'pgr': 1.0, 'hormon': 0.6}
     """
     check_number("n_splits", n_splits, 1, whole=True)
     if max_features is not None:

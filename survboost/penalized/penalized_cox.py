@@ -64,6 +64,20 @@ class PenalizedCox(LinearModel):
         How many folds to fit at once. It does not change the result.
     check_scale : bool
         Refuse to predict for a table whose features are plainly on another scale than in training.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> X, y = load_gbsg()
+    >>> model = PenalizedCox(alpha=0).fit(X[["nodes", "hormon"]], y)
+    >>> model.summary()[["hazard_ratio", "lower", "upper"]].round(2)
+    model-based variance  hazard_ratio  lower  upper
+    feature
+    nodes                         1.06   1.05   1.07
+    hormon                        0.70   0.55   0.89
+    >>> PenalizedCox("lasso").fit(X, y).selected_features_
+    ['meno', 'size', 'grade', 'nodes', 'pgr', 'hormon']
     """
 
     loss = "cox"

@@ -39,6 +39,18 @@ class TransformationModel(LinearModel):
     ----------
     intercept_, scale_ : float, or Series by stratum
         For accelerated failure time: log T = `intercept_` - x @ `coef_` + `scale_` * error.
+
+    Examples
+    --------
+    >>> from survboost import TransformationModel
+    >>> from survboost.datasets import load_gbsg
+    >>> X, y = load_gbsg()
+    >>> model = TransformationModel("weibull", alpha=0).fit(X[["nodes", "hormon"]], y)
+    >>> model.summary()[["acceleration_factor", "lower", "upper"]].round(2)
+    model-based variance  acceleration_factor  lower  upper
+    feature
+    nodes                                1.05   1.04   1.06
+    hormon                               0.75   0.63   0.90
     """
 
     def __init__(

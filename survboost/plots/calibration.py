@@ -63,6 +63,16 @@ def plot_calibration(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.plots import plot_calibration
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> survival = model.predict_survival(X, times=[1, 3, 5])
+    >>> ax = plot_calibration(y, survival, horizon=5)
     """
     check_choice("scale", scale, ("risk", "survival"))
     data = y, survival, read_horizon(horizon), sample_weight

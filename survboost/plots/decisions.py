@@ -50,6 +50,16 @@ def plot_decision_curve(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.plots import plot_decision_curve
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> survival = model.predict_survival(X, times=[1, 3, 5])
+    >>> ax = plot_decision_curve(y, survival, horizon=5)
     """
     asked = _THRESHOLDS if thresholds is None else thresholds
     table = net_benefit(y, survival, horizon, asked, sample_weight, cause=cause).sort_index()

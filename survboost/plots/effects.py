@@ -71,6 +71,14 @@ def plot_effect(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import SplineBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.plots import plot_effect
+    >>> X, y = load_gbsg()
+    >>> ax = plot_effect(SplineBoost().fit(X, y), "nodes", X=X, ratio=True, reference=1)
     """
     model = model_of_cause(model, cause)
     whole, fit = model.effect(name, time=time)["value"], model.model_
@@ -126,6 +134,14 @@ def plot_effects(
     Returns
     -------
     matplotlib Figure
+
+    Examples
+    --------
+    >>> from survboost import SplineBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.plots import plot_effects
+    >>> X, y = load_gbsg()
+    >>> axes = plot_effects(SplineBoost().fit(X, y), X=X, top=4, columns=2)
     """
     model = model_of_cause(model, cause)
     check_is_fitted(model)

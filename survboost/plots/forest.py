@@ -162,6 +162,15 @@ def plot_forest(
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.plots import plot_forest
+    >>> X, y = load_gbsg()
+    >>> model = PenalizedCox(alpha=0).fit(X[["age", "size", "hormon"]], y)
+    >>> ax = plot_forest(model, per={"age": 10})
     """
     linear = _read_model(model, cause)
     table, rows = linear.summary(level, per=per, at=at), linear._contrasts(per, at)

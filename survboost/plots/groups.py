@@ -199,6 +199,13 @@ def plot_kaplan_meier(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.plots import plot_kaplan_meier
+    >>> X, y = load_gbsg()
+    >>> ax = plot_kaplan_meier(y, X["size"])
     """
     outcome = read_outcome(y, instead="Draw them with plot_incidence.")
     ax, groups, key = draw_groups(outcome, group, sample_weight, ratios, intervals, robust, ax)

@@ -59,6 +59,13 @@ def plot_incidence(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_mgus
+    >>> from survboost.plots import plot_incidence
+    >>> X, y = load_mgus()
+    >>> ax = plot_incidence(y, X["sex"], cause="death")
     """
     outcome, _, evidence, codes, labels = read_followed(y, group, sample_weight, robust)
     judged = read_cause(outcome, cause)
@@ -103,6 +110,13 @@ def plot_stacked_incidence(y: Any, sample_weight: Any = None, *, ax: Axes | None
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_mgus
+    >>> from survboost.plots import plot_stacked_incidence
+    >>> X, y = load_mgus()
+    >>> ax = plot_stacked_incidence(y)
     """
     outcome, _, evidence, codes, labels = read_followed(y, None, sample_weight, robust=False)
     (everyone,) = split_groups(outcome, evidence, codes, labels, robust="auto")
@@ -141,6 +155,15 @@ def plot_predicted_incidence(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import CompetingRisks, PenalizedCox
+    >>> from survboost.datasets import load_mgus
+    >>> from survboost.plots import plot_predicted_incidence
+    >>> X, y = load_mgus()
+    >>> model = CompetingRisks(PenalizedCox()).fit(X, y)
+    >>> ax = plot_predicted_incidence(model, X.iloc[[1]])
     """
     if not isinstance(model, CompetingRisks):
         raise ValueError(

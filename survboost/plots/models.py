@@ -79,6 +79,13 @@ def plot_importances(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.plots import plot_importances
+    >>> ax = plot_importances(PenalizedCox().fit(*load_gbsg()))
     """
     model = model_of_cause(model, cause)
     check_is_fitted(model)
@@ -102,6 +109,15 @@ def plot_block_importances(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.plots import plot_block_importances
+    >>> X, y = load_gbsg()
+    >>> blocks = {"tumour": ["size", "grade", "nodes"], "receptors": ["pgr", "er"]}
+    >>> ax = plot_block_importances(PenalizedCox(blocks=blocks).fit(X, y))
     """
     model = model_of_cause(model, cause)
     check_is_fitted(model)
@@ -158,6 +174,13 @@ def plot_stopping(model: Any, *, cause: Cause | None = None, ax: Axes | None = N
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import SplineBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.plots import plot_stopping
+    >>> ax = plot_stopping(SplineBoost().fit(*load_gbsg()))
     """
     model = model_of_cause(model, cause)
     check_is_fitted(model)
@@ -217,6 +240,15 @@ def plot_contributions(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.plots import plot_contributions
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> ax = plot_contributions(model, X.iloc[[1]])
     """
     model = model_of_cause(model, cause)
     explained = model.explain(patient, time=time)
@@ -261,6 +293,15 @@ def plot_survival(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.plots import plot_survival
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> ax = plot_survival(model, X[:2])
     """
     options = {"given": given, "strata": strata, "offset": offset}
     curves = model.predict_survival_function(X, **options)

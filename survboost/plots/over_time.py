@@ -65,6 +65,14 @@ def plot_effect_over_time(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_rotterdam
+    >>> from survboost.plots import plot_effect_over_time
+    >>> model = PenalizedCox(alpha=0, time_varying=["size"]).fit(*load_rotterdam())
+    >>> ax = plot_effect_over_time(model, "size")
     """
     model = model_of_cause(model, cause)
     fit = model._model()

@@ -62,6 +62,17 @@ def plot_auc(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.plots import plot_auc
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> risk = model.predict(X)
+    >>> ax = plot_auc(y, risk, times=np.linspace(1, 6, 11))
     """
     auc = time_dependent_auc(y, risk, times, sample_weight, cause=cause).sort_index()
     ax = axes(ax, "Time", "AUC (95% CI)" if intervals else "AUC")
@@ -104,6 +115,16 @@ def plot_brier(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.plots import plot_brier
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> ax = plot_brier(y, model.predict_survival(X, times=np.linspace(1, 6, 11)))
     """
     outcome = read_cause(y, cause)
     brier = brier_score(y, survival, times, sample_weight, cause=cause).sort_index()
@@ -157,6 +178,16 @@ def plot_comparison(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox, SplineBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import SurvivalKFold, compare_models
+    >>> from survboost.plots import plot_comparison
+    >>> X, y = load_gbsg()
+    >>> models = {"lasso": PenalizedCox(), "splines": SplineBoost(n_estimators=50)}
+    >>> ax = plot_comparison(compare_models(models, X, y, cv=SurvivalKFold(5)))
     """
     metric = table["metric"].iloc[0] if metric is None else metric
     rows = table[table["metric"] == metric]
@@ -193,6 +224,17 @@ def plot_block_comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axe
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import SurvivalKFold, compare_blocks
+    >>> from survboost.plots import plot_block_comparison
+    >>> X, y = load_gbsg()
+    >>> blocks = {"tumour": ["size", "grade", "nodes"], "receptors": ["pgr", "er"]}
+    >>> table = compare_blocks(PenalizedCox(blocks=blocks), X, y, cv=SurvivalKFold(5))
+    >>> ax = plot_block_comparison(table)
     """
     if not {"with", "without"} <= set(getattr(table, "columns", ())):
         raise ValueError("table must be the result of compare_blocks(model, X, y).")

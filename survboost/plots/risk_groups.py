@@ -90,6 +90,15 @@ def plot_risk_groups(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.plots import plot_risk_groups
+    >>> (X, y), (X_new, y_new) = load_rotterdam(), load_gbsg()
+    >>> model = PenalizedCox(alpha=0).fit(X, y)
+    >>> ax = plot_risk_groups(y_new, model.predict(X_new), model.predict(X), groups=3)
     """
     instead = "Draw plot_incidence(y, risk_groups(risk, train_risk), cause=...)."
     outcome = read_outcome(y, instead=instead)

@@ -172,6 +172,14 @@ def plot_schoenfeld(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_rotterdam
+    >>> from survboost.plots import plot_schoenfeld
+    >>> X, y = load_rotterdam()
+    >>> ax = plot_schoenfeld(PenalizedCox(alpha=0).fit(X, y), X, y, "pgr")
     """
     study = Study.of(model, X, y, sample_weight, offset, cause, robust)
     feature = study.model.schema.position(name, "plot_schoenfeld")

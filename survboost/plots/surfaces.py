@@ -43,6 +43,15 @@ def plot_surface(
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> from survboost import SplineBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.plots import plot_surface
+    >>> X, y = load_gbsg()
+    >>> model = SplineBoost(interactions=[("age", "nodes")], n_estimators=200).fit(X, y)
+    >>> ax = plot_surface(model, "age", "nodes", X=X)
     """
     model = model_of_cause(model, cause)
     grid, schema = model.surface(first, second), model.model_.schema

@@ -94,6 +94,13 @@ def plot_tree(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_prostate
+    >>> from survboost.plots import plot_tree
+    >>> from survboost.trees import RegressionTree
+    >>> ax = plot_tree(RegressionTree().fit(*load_prostate()))
     """
     tree, schema = _pick_tree(model_of_cause(model, cause), index)
     x, y = _places(tree), -tree.depth
@@ -124,6 +131,13 @@ def plot_pruning(model: RegressionTree, *, ax: Axes | None = None) -> Axes:
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_prostate
+    >>> from survboost.plots import plot_pruning
+    >>> from survboost.trees import RegressionTree
+    >>> ax = plot_pruning(RegressionTree().fit(*load_prostate()))
     """
     if not isinstance(model, RegressionTree):
         raise ValueError("plot_pruning draws a RegressionTree. For a booster use plot_stopping.")
@@ -192,6 +206,14 @@ def plot_partial_dependence(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import TreeBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.plots import plot_partial_dependence
+    >>> X, y = load_gbsg()
+    >>> ax = plot_partial_dependence(TreeBoost(n_estimators=100).fit(X, y), X, "nodes")
     """
     means = partial_dependence(model, X, features, **options)
     names = list(means.index.names)

@@ -47,6 +47,13 @@ def plot_turnbull(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import surv_interval
+    >>> from survboost.plots import plot_turnbull
+    >>> y = surv_interval(lower=[0, 1, 2, 2, 4], upper=[2, 3, 2, 5, None])
+    >>> ax = plot_turnbull(y)
     """
     outcome = read_outcome(y, intervals=True, instead="Draw them with plot_incidence.")
     weight = read_weights(sample_weight, outcome.rows)

@@ -46,6 +46,16 @@ def plot_stability(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import stability_selection
+    >>> from survboost.plots import plot_stability
+    >>> X, y = load_gbsg()
+    >>> stability = stability_selection(PenalizedCox(), X, y, n_splits=10, max_features=3)
+    >>> ax = plot_stability(stability)
     """
     check_number("top", top, 1, whole=True)
     label = f"Expected false ≤ {stability.bound(threshold):.2g}"
@@ -120,6 +130,15 @@ def plot_effect_band(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> from survboost import SplineBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import bootstrap
+    >>> from survboost.plots import plot_effect_band
+    >>> X, y = load_gbsg()
+    >>> ax = plot_effect_band(bootstrap(SplineBoost(n_estimators=100), X, y), "nodes", X=X)
     """
     if isinstance(bands, pd.DataFrame):
         for option, value in {"level": level, "reference": reference}.items():
@@ -184,6 +203,17 @@ def plot_survival_band(
     Returns
     -------
     matplotlib Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.model_selection import bootstrap
+    >>> from survboost.plots import plot_survival_band
+    >>> X, y = load_gbsg()
+    >>> bands = bootstrap(PenalizedCox(alpha=0), X, y)
+    >>> ax = plot_survival_band(bands, X[:2], times=np.linspace(0, 6, 13))
     """
     asked = bands.model.predict_survival(X, times, **options)
     placing = {name: options.get(name) for name in ("given", "strata", "offset")}
@@ -234,6 +264,15 @@ def plot_terms(
     Returns
     -------
     matplotlib Figure
+
+    Examples
+    --------
+    >>> from survboost.additive import AdditiveModel
+    >>> from survboost.datasets import load_prostate
+    >>> from survboost.plots import plot_terms
+    >>> X, y = load_prostate()
+    >>> X = X[["lcavol", "lweight"]]
+    >>> axes = plot_terms(AdditiveModel().fit(X, y), X=X, columns=2)
     """
 
     if isinstance(model, SurvivalEstimator):

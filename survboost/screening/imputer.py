@@ -46,6 +46,17 @@ class NeighborImputer(Transformer, TransformerMixin, BaseEstimator):
     ----------
     neighbors_ : Neighbors
         Each numeric feature's centre, scale and neighbours, as plain arrays.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from survboost import NeighborImputer
+    >>> X = pd.DataFrame({"a": np.arange(20.0), "b": np.arange(20.0) * 2})
+    >>> X.loc[5, "b"] = np.nan
+    >>> filled = NeighborImputer().fit_transform(X)
+    >>> round(float(np.asarray(filled)[5, 1]))
+    10
     """
 
     def __init__(self, n_neighbors: int = 8) -> None:

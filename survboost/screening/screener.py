@@ -116,6 +116,15 @@ class Screener(Transformer, SelectorMixin, BaseEstimator):
         With `permutations`: the p-values, and their Benjamini-Hochberg adjustment.
     selected_features_ : list
         The names of the kept features, best first. `transform` keeps them in column order.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox, Screener
+    >>> from survboost.datasets import load_dlbcl
+    >>> X, y = load_dlbcl("train")
+    >>> Screener(k=3).fit(X, y).selected_features_
+    ['33014', '24220', '28325']
+    >>> model = PenalizedCox(screener=Screener(k=50)).fit(X, y)  # screens again in every fold
     """
 
     def __init__(
@@ -294,6 +303,14 @@ def screen(
     Series
         A score for each feature, in column order; higher is stronger. A column that is constant
         or `given` scores 0. Under "kernel_logrank" noise scores near 0, on either side.
+
+    Examples
+    --------
+    >>> from survboost import screen
+    >>> from survboost.datasets import load_dlbcl
+    >>> X, y = load_dlbcl("train")
+    >>> screen(X, y, method="hsic").nlargest(3).index.tolist()
+    ['31981', '34785', '33014']
     """
     screener = Screener(
         method,

@@ -74,7 +74,18 @@ def _left_cost(gap: Floats, weight: Floats, mean: Floats, q: float) -> _Cost:
 # %% ../../nbs/source/splines/10_smoothing.ipynb #68123e51
 @dataclass(frozen=True)
 class Solution:
-    """A smoothing spline at its knots, with derivatives on the scale where they span one unit."""
+    """A smoothing spline at its knots, with derivatives on the scale where they span one unit.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from survboost.splines import Smoother
+    >>> x = np.linspace(0, 3, 30)
+    >>> smoother = Smoother(x, weight=np.ones(30))
+    >>> solution = smoother.solve(np.sin(x), smoother.flexibility(df=5))
+    >>> solution.value[::10].round(2)
+    array([0.02, 0.85, 0.87])
+    """
 
     value: Floats
     slope: Floats
@@ -129,7 +140,18 @@ _LOG_TOLERANCE = 1e-12  # leaves the degrees of freedom right to about as many d
 
 
 class Smoother:
-    """Smoothing splines on fixed `x` and positive weights, for any response and flexibility."""
+    """Smoothing splines on fixed `x` and positive weights, for any response and flexibility.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from survboost.splines import Smoother
+    >>> x = np.linspace(0, 3, 30)
+    >>> smoother = Smoother(x, weight=np.ones(30))
+    >>> solution = smoother.solve(np.sin(x), smoother.flexibility(df=5))
+    >>> round(float(solution.leverage.sum()), 6)
+    5.0
+    """
 
     def __init__(self, x: Floats, weight: Floats) -> None:
         self.knots, knot_of_row = np.unique(x, return_inverse=True)
@@ -203,7 +225,18 @@ def _best_flexibility(smoother: Smoother, y: Floats, criterion: str) -> float:
 
 # %% ../../nbs/source/splines/10_smoothing.ipynb #002f7edd
 def spline_at(knots: Floats, solution: Solution, x: Floats, derivative: int = 0) -> Floats:
-    """The spline with this `solution` at `knots`, or one of its derivatives, at `x`."""
+    """The spline with this `solution` at `knots`, or one of its derivatives, at `x`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from survboost.splines import Smoother, spline_at
+    >>> x = np.linspace(0, 3, 30)
+    >>> smoother = Smoother(x, weight=np.ones(30))
+    >>> solution = smoother.solve(np.sin(x), smoother.flexibility(df=5))
+    >>> spline_at(smoother.knots, solution, np.array([np.pi / 2])).round(2)
+    array([0.99])
+    """
     span = knots[-1] - knots[0]
     k = np.clip(np.searchsorted(knots, x, side="right") - 1, 0, len(knots) - 1)
     inner = np.minimum(k, len(knots) - 2)
@@ -256,6 +289,15 @@ class SmoothingSpline(RegressorMixin, BaseEstimator):
         Its generalized and leave-one-out mean squared errors.
     knots_, fitted_, leverage_ : ndarray
         The distinct values of `x` in order, and the spline's value and leverage at each.
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_prostate
+    >>> from survboost.splines import SmoothingSpline
+    >>> X, y = load_prostate()
+    >>> spline = SmoothingSpline(df=4).fit(X["lcavol"], y)
+    >>> spline.predict([0, 1, 2]).round(2)
+    array([1.61, 2.22, 2.84])
     """
 
     def __init__(

@@ -305,6 +305,15 @@ class RegressionTree(_OneTree):
         out, `test_error` and `standard_error`. Errors are relative to the variance of y.
     tree_, full_tree_ : Tree
         The chosen subtree, and the largest.
+
+    Examples
+    --------
+    >>> from survboost.datasets import load_prostate
+    >>> from survboost.trees import RegressionTree
+    >>> X, y = load_prostate()
+    >>> tree = RegressionTree().fit(X, y)
+    >>> tree.predict(X.iloc[[0, 50, 96]]).round(2)
+    array([0.6 , 2.71, 3.77])
     """
 
     def __init__(

@@ -191,6 +191,19 @@ class TreeBoost(Booster):
     ----------
     feature_importances_, n_estimators_, history_, screening_size_, selected_features_
         See `Booster` and `SurvivalEstimator`.
+
+    Examples
+    --------
+    >>> from survboost import TreeBoost
+    >>> from survboost.datasets import load_gbsg
+    >>> X, y = load_gbsg()
+    >>> model = TreeBoost(monotonic_cst={"nodes": 1}).fit(X, y)
+    >>> model.summary().head(3).round(2)
+             importance  share
+    feature
+    nodes          0.43   0.39
+    pgr            0.30   0.27
+    age            0.13   0.12
     """
 
     _STOPPING: ClassVar[tuple[str, ...]] = ("auto", "cv", "holdout", "oob", "plateau")

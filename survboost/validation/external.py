@@ -151,6 +151,24 @@ def validate(
     Returns
     -------
     Validation
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.validation import validate
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> validate(model, X, y, horizon=5).table.round(2)
+                       estimate  lower  upper
+    concordance            0.66   0.62   0.69
+    uno                    0.64   0.61   0.68
+    auc                    0.71   0.65   0.76
+    brier                  0.22   0.21   0.24
+    ipa                    0.10   0.04   0.16
+    observed_expected      1.14   1.05   1.25
+    slope                  1.06   0.59   1.52
+    ici                    0.08   0.02   0.13
     """
     check_estimator(model)
     horizon, study = read_horizon(horizon), _new_study(X, y, sample_weight, offset)

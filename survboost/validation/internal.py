@@ -121,6 +121,18 @@ def validate_internally(
     Returns
     -------
     Validation
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg
+    >>> from survboost.validation import validate_internally
+    >>> X, y = load_gbsg()
+    >>> validate_internally(PenalizedCox(alpha=0), X, y, horizon=5).table.head(3).round(2)
+                 estimate  lower  upper
+    concordance      0.67   0.63   0.72
+    uno              0.66   0.62   0.71
+    auc              0.74   0.66   0.80
     """
     check_estimator(model)
     if is_model := hasattr(against, "fit"):

@@ -123,6 +123,20 @@ class Validation:
         What was done, as a paragraph.
     versions : dict
         The versions of the programs that did it.
+
+    Examples
+    --------
+    >>> from survboost import PenalizedCox
+    >>> from survboost.datasets import load_gbsg, load_rotterdam
+    >>> from survboost.validation import validate
+    >>> model = PenalizedCox(alpha=0).fit(*load_rotterdam())
+    >>> X, y = load_gbsg()
+    >>> report = validate(model, X, y, horizon=5)
+    >>> report.table.loc[["auc", "slope"]].round(2)
+           estimate  lower  upper
+    auc        0.71   0.65   0.76
+    slope      1.06   0.59   1.52
+    >>> figure = report.plot()
     """
 
     table: pd.DataFrame
