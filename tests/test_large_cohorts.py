@@ -8,6 +8,10 @@ from sklearn.base import clone
 from survboost import CompetingRisks, SplineBoost, SurvBoost, TreeBoost, load, surv
 from survboost.boosting.loop import Run
 from survboost.metrics import calibration_slope, concordance
+from survboost.model.fitted import total_of
+from survboost.model.terms import sum_of
+from survboost.splines.fits import fit_curve
+from survboost.splines.smoothers import prepare_smoothers, reweighted
 
 MODELS = [SplineBoost(), TreeBoost(), SurvBoost()]
 every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
@@ -146,6 +150,30 @@ def test_what_folds_share_tells_them_nothing_of_the_outcome(model, runs):
     (train, judged), (other_train, other_judged) = curves
     assert not np.allclose(judged, other_judged)
     np.testing.assert_allclose(train, other_train, rtol=1e-9)
+
+
+def test_a_fold_on_shared_knots_fits_by_least_squares_on_its_own_rows():
+    """A smoother keeps a line whole. It would shrink it, if held-out rows counted as zeros."""
+    rng = np.random.default_rng(0)
+    X = np.asfortranarray(rng.standard_t(3, (200, 2)))
+    X[::7, 1], weight, columns = np.nan, 1.0 * (rng.random(200) < 0.7), np.arange(2)
+    smoothers = reweighted(prepare_smoothers(X, np.ones(200), columns, 4), X, weight, columns)
+    line = X[:, 0] - np.average(X[:, 0], weights=weight)
+    *_, values = fit_curve(X[:, 0], weight * line, weight, smoothers, 0)
+    np.testing.assert_allclose(values, line, atol=1e-8)
+    assert smoothers.missing_weight[1] == weight[::7].sum()
+
+
+def test_a_fold_on_shared_knots_stays_level_beyond_its_own_rows(runs):
+    X, y, _ = study(120, p=2200)
+    SplineBoost().fit(X, y)
+    run = runs[1]
+    matrix, held, terms = run.fold.cohort.X, run.fold.held, total_of(run.stages)
+    clipped = np.clip(matrix, matrix[~held].min(axis=0), matrix[~held].max(axis=0))
+    used = [term.feature for term in terms]
+    assert (clipped != matrix)[:, used].any()
+    np.testing.assert_allclose(sum_of(terms, matrix), run.score, atol=1e-10)
+    np.testing.assert_allclose(sum_of(terms, clipped), run.score, atol=1e-10)
 
 
 @every_model

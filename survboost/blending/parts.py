@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from .normal_scores import Polylines, in_own_units, normal_scores, scored
+from .shortlist import shortlisting
 from ..boosting.loop import Recipe, Run
 from ..boosting.recipe import spline_recipe
 from ..boosting.stopping import advance_until_turned, repeated_on_all
@@ -150,6 +151,7 @@ _PATIENCE_IF_WIDE = 20
 _ROOT_EVENTS_FOR_FULL_RATE = 200
 _SLOWEST_RATE, _FASTEST_RATE = 0.06, 0.3
 _SPLINE_SPEED = 1.5  # times the trees' rate, since a step improves only one feature
+_SPLINE_SPEED_IF_LARGE = 3
 
 
 def _boosted(recipe: Recipe, setting: Setting) -> Part:
@@ -176,15 +178,13 @@ def _learning_rate(setting: Setting) -> float:
     return float(np.clip(rate, _SLOWEST_RATE, _FASTEST_RATE))
 
 
-_SPLINE_SPEED_IF_LARGE = 3
-_SHORTLIST = 200
-
-
 def spline_part(setting: Setting) -> Part:
     """Li and Luan's spline boosting."""
     rate = (_SPLINE_SPEED_IF_LARGE if setting.large else _SPLINE_SPEED) * _learning_rate(setting)
-    shortlist = _SHORTLIST if setting.wide else None
-    return _boosted(spline_recipe(setting.family, rate, shortlist=shortlist), setting)
+    recipe = spline_recipe(setting.family, rate)
+    if setting.wide and setting.whole.cohort.shared is not None:
+        recipe = replace(recipe, learner=shortlisting(setting.whole, setting.size))
+    return _boosted(recipe, setting)
 
 # %% ../../nbs/source/blending/10_parts.ipynb #ddbcb4a7
 _LEAF_PRIOR = 5.0  # events

@@ -10,27 +10,25 @@ from .loop import Learner, Recipe
 from ..data.cohort import Cohort
 from ..likelihood.family import Family, Loss
 from ..splines.learner import SplineLearner
+from ..splines.smoothers import reweighted_bytes
 from ..support.compiled import Ints
 from ..support.memory import Footprint
 
 # %% ../../nbs/source/boosting/25_recipe.ipynb #850d6efd
-def spline_recipe(
-    family: Family, learning_rate: float, df: float = 4, shortlist: int | None = None
-) -> Recipe:
+def spline_recipe(family: Family, learning_rate: float, df: float = 4) -> Recipe:
     """Boost the one smoothing spline of `df` degrees of freedom that fits the gradient best."""
 
     def learner(cohort: Cohort, loss: Loss, columns: Ints) -> Learner:
-        return SplineLearner(
-            cohort.X,
-            cohort.schema,
-            loss.weight,
-            columns,
-            df,
-            shared=cohort.shared,
-            shortlist=shortlist,
-        )
+        return SplineLearner(cohort.X, cohort.schema, loss.weight, columns, df, cohort.shared)
 
     def footprint(cohort: Cohort, columns: Ints) -> Footprint:
         return SplineLearner.footprint(len(cohort), cohort.schema.n_levels[columns], df)
 
-    return Recipe(family, learner, learning_rate, footprint=footprint)
+    def fold_footprint(columns: Ints) -> Footprint:
+        return Footprint(
+            len(columns) * reweighted_bytes(df), remedy="Keep fewer features with screener=."
+        )
+
+    return Recipe(
+        family, learner, learning_rate, footprint=footprint, fold_footprint=fold_footprint
+    )

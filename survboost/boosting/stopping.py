@@ -230,5 +230,8 @@ def boost_footprint(recipe: Recipe, cohort: Cohort, plan: Plan, rule: int | str)
     elif isinstance(rule, str) and not Size.of(cohort, plan.family).has_many_events:
         n_folds += plan.n_folds(cohort)
     n_runs = (1 + n_folds) * (2 if several_sizes else 1)
-    learner = recipe.footprint(cohort, costliest_columns(cohort, plan))
-    return fit_footprint(cohort, plan, n_folds, runs_footprint(learner, n_runs, cohort, plan))
+    columns = costliest_columns(cohort, plan)
+    runs = runs_footprint(recipe.footprint(cohort, columns), n_runs, cohort, plan)
+    if plan.shares(cohort):
+        runs += recipe.fold_footprint(columns).repeated(n_folds, workers=1)
+    return fit_footprint(cohort, plan, n_folds, runs)

@@ -26,7 +26,7 @@ class Shared:
     """What has been prepared from the rows of a whole cohort, which have this `weight`."""
 
     def __init__(self, weight: Floats) -> None:
-        self._weight = weight
+        self.weight = weight
         self._made: dict[Hashable, Any] = {}
         self._lock = Lock()
 
@@ -34,6 +34,6 @@ class Shared:
         """`prepare(weight)`, worked out by the first fold that asks for it under this `key`."""
         with self._lock:
             if key not in self._made:
-                self._made[key] = prepare(self._weight)
+                self._made[key] = prepare(self.weight)
             made: _Prepared = self._made[key]
         return made

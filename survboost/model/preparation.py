@@ -167,7 +167,7 @@ class Plan:
         return self.may_hold_out and Size.of(cohort, self.family).is_large
 
     def shares(self, cohort: Cohort) -> bool:
-        """Whether the folds share bins and smoothers. They must have the same features to do so."""
+        """Whether the folds share bins and knots. They must have the same features to do so."""
         n_features = len(cohort.schema) if self.features is None else int(self.features.sum())
         same_features = self.imputer is None and self.screener is None
         return same_features and is_worth_sharing(len(cohort), n_features)

@@ -168,6 +168,16 @@ class Curve(MainEffect):
         inside = (self.knots[0] <= values) & (values <= self.knots[-1])
         return np.where(inside, (c[1] + t * (2 * c[2] + 3 * t * c[3])) / width, 0.0)
 
+    def within(self, low: float, high: float) -> "Curve":
+        """The curve that also stays level beyond `low` and `high`, between which it has a piece."""
+        knots = np.unique(np.clip(self.knots, low, high))
+        c, t, width = self._locate(knots[:-1])
+        # Each cubic, expanded about its new start and stretched to its new width.
+        value = c[0] + t * (c[1] + t * (c[2] + t * c[3]))
+        expanded = np.c_[value, c[1] + t * (2 * c[2] + 3 * t * c[3]), c[2] + 3 * t * c[3], c[3]]
+        stretch = (np.diff(knots) / width)[:, None] ** np.arange(4)
+        return Curve(self.feature, knots, expanded * stretch, self.missing)
+
     def scaled(self, factor: float) -> "Curve":
         return Curve(self.feature, self.knots, factor * self.coefficients, factor * self.missing)
 

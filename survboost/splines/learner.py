@@ -26,7 +26,7 @@ from survboost.splines.fits import (
     level_penalty,
     level_weights,
 )
-from .smoothers import Smoothers, prepare_smoothers, smoother_bytes
+from .smoothers import Smoothers, prepare_smoothers, reweighted, smoother_bytes
 from ..support.compiled import Floats, Ints, vector_kernel
 from ..support.memory import FLOAT_BYTES, Footprint
 
@@ -164,6 +164,19 @@ def _strongest(
     return leader, evaluated
 
 # %% ../../nbs/source/splines/30_learner.ipynb #c330c8fb
+def _level_beyond_training(
+    curve: Curve, values: Floats, x: Floats, weight: Floats
+) -> tuple[Curve, Floats]:
+    """Shared knots reach out to the held-out rows. A fold must treat those as it would new ones."""
+    seen = x[weight > 0]
+    low, high = np.nanmin(seen), np.nanmax(seen)
+    beyond = np.flatnonzero((x < low) | (x > high))
+    if len(beyond):
+        curve = curve.within(low, high)
+        values[beyond] = curve.effect(curve.feature, x[beyond])
+    return curve, values
+
+
 _RANKING_DECIMALS = 9  # so that rounding never orders two copies of a feature
 
 
@@ -171,8 +184,7 @@ class SplineLearner:
     """Fits a gradient by the best one of `columns`: a smoothing spline, or shrunken label means.
 
     After a step, `strength` is the winner's gain over its `chance_gain`. `evaluated` counts the
-    fits of all the steps so far. With a `shortlist`, only that many columns, the strongest at the
-    first step, compete in the later ones.
+    fits of all the steps so far.
     """
 
     def __init__(
@@ -182,19 +194,20 @@ class SplineLearner:
         weight: Floats,
         columns: Ints,
         df: float = 4,
-        *,
         shared: Shared | None = None,
-        shortlist: int | None = None,
     ) -> None:
         n_levels = schema.n_levels[columns]
         numeric = columns[n_levels == 0]
         self._XT = X.T
         self._weight = weight
         self._total_weight = weight.sum()
-        self._shortlist = shortlist
-        self._smoothers = (shared or Shared(weight)).get(
+        shared = shared or Shared(weight)
+        self._smoothers = shared.get(
             (Smoothers, numeric.tobytes(), df), lambda w: prepare_smoothers(X, w, numeric, df)
         )
+        self._shares_knots = not np.array_equal(weight, shared.weight)
+        if self._shares_knots:
+            self._smoothers = reweighted(self._smoothers, X, weight, numeric)
         self._candidates = _candidates(X, n_levels, weight, columns, self._smoothers, df)
         self.columns = self._candidates.columns
         self._bounds = _Bounds.unknown(len(self.columns), weight)
@@ -219,10 +232,6 @@ class SplineLearner:
         winner, evaluated = _strongest(
             self._XT, at.gradient, self._candidates, self._smoothers, self._bounds, now
         )
-        if self._steps == 0 and self._shortlist is not None:
-            root_strength = self._bounds.root_strength
-            order = np.argsort(-root_strength.round(_RANKING_DECIMALS), kind="stable")
-            root_strength[order[self._shortlist :]] = -np.inf  # a bound that no step can raise
         self._steps += 1
         self.evaluated += evaluated
         self.strength = self._bounds.root_strength[winner] ** 2
@@ -235,6 +244,14 @@ class SplineLearner:
         strength = (explained * self._candidates.scale**2).round(_RANKING_DECIMALS)
         return self.columns[np.argsort(-strength, kind="stable")]
 
+    def shortlist(self, at: Derivatives, count: int) -> Ints:
+        """The `count` columns that would be strongest as a step from `at`, in their own order."""
+        bounds = _Bounds.unknown(len(self.columns), self._weight)  # so that every one is fitted
+        if len(self.columns):
+            _strongest(self._XT, at.gradient, self._candidates, self._smoothers, bounds, 0)
+        order = np.argsort(-bounds.root_strength.round(_RANKING_DECIMALS), kind="stable")
+        return np.sort(self.columns[order[:count]])
+
     def _fit(self, j: int, gradient: Floats) -> tuple[Term, Floats]:
         candidates, smoothers = self._candidates, self._smoothers
         feature = int(candidates.columns[j])
@@ -242,7 +259,10 @@ class SplineLearner:
         if (k := candidates.smoother[j]) != _CATEGORY:
             cubics, missing, values = fit_curve(x, gradient, self._weight, smoothers, k)
             knots = smoothers.knots[k, : len(cubics) + 1].copy()
-            return Curve(feature, knots, cubics, missing), values
+            curve = Curve(feature, knots, cubics, missing)
+            if self._shares_knots:
+                return _level_beyond_training(curve, values, x, self._weight)
+            return curve, values
         start, end = candidates.level_start[j], candidates.level_start[j + 1]
         weights = candidates.level_weights[start:end]
         _, means = level_means(x, gradient, weights, candidates.level_penalty[j])
