@@ -25,6 +25,7 @@ SELF_TUNED = {
     "ridge": PenalizedCox("ridge"),
     "SurvBoost": SurvBoost(verbose=False),
 }
+BOOSTED = {name: model for name, model in SELF_TUNED.items() if name.endswith("Boost")}
 OTHER_RULES = {
     "SplineBoost, plateau": SplineBoost(stopping="plateau", verbose=False),
     "TreeBoost, holdout": TreeBoost(stopping="holdout", verbose=False),
@@ -50,6 +51,8 @@ DESIGNS = {
     "200 × 300, correlated, tied": Design(200, 300, SELF_TUNED, visits=0.25, correlation=0.6),
     "1,500 × 10": Design(1500, 10, SELF_TUNED | FIXED),
     "1,500 × 10, tied": Design(1500, 10, SELF_TUNED, visits=0.25),
+    "200 × 2,000": Design(200, 2000, BOOSTED),  # the folds share their knots and bins
+    "15,000 × 10": Design(15_000, 10, BOOSTED),  # one held-out fifth stands in for the folds
 }
 
 

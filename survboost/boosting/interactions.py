@@ -115,7 +115,7 @@ def with_surfaces(additive: Recipe, pairs: int | list[Ints], mandatory: Ints, df
 
     def learner(cohort: Cohort, loss: Loss, columns: Ints) -> Learner:
         X, schema, weight = cohort.X, cohort.schema, loss.weight
-        splines = SplineLearner(X, schema, weight, columns, df)
+        splines = SplineLearner(X, schema, weight, columns, df, cohort.shared)
         if isinstance(pairs, int):
             fold = Fold(cohort, None, None, mandatory, columns)
             sides, multiplicity = _find_pairs(additive, fold, splines, weight, pairs, df)
@@ -127,4 +127,8 @@ def with_surfaces(additive: Recipe, pairs: int | list[Ints], mandatory: Ints, df
         surfaces = _surfaces_footprint(len(cohort), len(columns), pairs)
         return additive.footprint(cohort, columns) + surfaces
 
-    return replace(additive, learner=learner, footprint=footprint)
+    def fold_footprint(cohort: Cohort, columns: Ints) -> Footprint:
+        surfaces = _surfaces_footprint(len(cohort), len(columns), pairs)
+        return additive.fold_footprint(cohort, columns) + surfaces
+
+    return replace(additive, learner=learner, footprint=footprint, fold_footprint=fold_footprint)

@@ -54,7 +54,7 @@ class Recipe:
     # Makes a learner that gives another run's terms, from these stages, new sizes.
     replay: Callable[[Cohort, Loss, list[Stage]], Learner] | None = None
     footprint: Callable[[Cohort, Ints], Footprint] = lambda *_: Footprint()  # of one learner
-    fold_footprint: Callable[[Ints], Footprint] = lambda _: Footprint()  # of one that shares
+    fold_footprint: Callable[[Cohort, Ints], Footprint] = lambda *_: Footprint()  # if it shares
 
     def repeating(self, stages: list[Stage]) -> "Recipe":
         """The recipe that does on other rows what a run's steps, with these `stages`, did."""

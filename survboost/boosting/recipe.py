@@ -24,7 +24,7 @@ def spline_recipe(family: Family, learning_rate: float, df: float = 4) -> Recipe
     def footprint(cohort: Cohort, columns: Ints) -> Footprint:
         return SplineLearner.footprint(len(cohort), cohort.schema.n_levels[columns], df)
 
-    def fold_footprint(columns: Ints) -> Footprint:
+    def fold_footprint(cohort: Cohort, columns: Ints) -> Footprint:
         return Footprint(
             len(columns) * reweighted_bytes(df), remedy="Keep fewer features with screener=."
         )

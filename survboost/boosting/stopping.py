@@ -233,5 +233,5 @@ def boost_footprint(recipe: Recipe, cohort: Cohort, plan: Plan, rule: int | str)
     columns = costliest_columns(cohort, plan)
     runs = runs_footprint(recipe.footprint(cohort, columns), n_runs, cohort, plan)
     if plan.shares(cohort):
-        runs += recipe.fold_footprint(columns).repeated(n_folds, workers=1)
+        runs += recipe.fold_footprint(cohort, columns).repeated(n_folds, workers=1)
     return fit_footprint(cohort, plan, n_folds, runs)
