@@ -41,14 +41,14 @@ website:
             contents: source/data/*.ipynb
           - section: Likelihood
             contents: source/likelihood/*.ipynb
+          - section: Penalized models
+            contents: source/penalized/*.ipynb
           - section: Splines
             contents: source/splines/*.ipynb
           - section: Boosting
             contents: source/boosting/*.ipynb
           - section: Trees
             contents: source/trees/*.ipynb
-          - section: Penalized models
-            contents: source/penalized/*.ipynb
           - section: Screening
             contents: source/screening/*.ipynb
           - section: Blending

@@ -128,17 +128,23 @@ def _like_event(values: Floats, event: Bools, dead: Ints, alive: Ints) -> tuple[
     return divided & enough, divided & ~enough
 
 
+def _at_rows(values: Floats, rows: Ints) -> Floats:
+    """Each column at its own `rows`. One column of them serves all, and is far quicker."""
+    return values[rows[:, 0]] if rows.shape[1] == 1 else np.take_along_axis(values, rows, axis=0)
+
+
 def _like_time(values: Floats, time: Floats) -> tuple[Bools, Bools]:
     """The rows are in order of time. Each value is compared with three later ones."""
-    count = np.sum(~np.isnan(values), axis=0)
-    known_first = np.argsort(np.isnan(values), axis=0, kind="stable")
-    values, times = np.take_along_axis(values, known_first, axis=0), time[known_first]
+    gaps = np.isnan(values)
+    gaps = gaps if gaps.any() else gaps[:, :1]
+    count, known_first = np.sum(~gaps, axis=0), np.argsort(gaps, axis=0, kind="stable")
+    values, times = _at_rows(values, known_first), time[known_first]
     rises, falls, pairs = np.zeros((3, values.shape[1]))
     for parts in 2, 4, 8:
         ahead = np.arange(len(time))[:, None] + np.maximum(count // parts, 1)
         place = np.minimum(ahead, len(time) - 1)
-        apart = (ahead < count) & (np.take_along_axis(times, place, axis=0) > times)
-        later = np.take_along_axis(values, place, axis=0)
+        apart = (ahead < count) & (_at_rows(times, place) > times)
+        later = _at_rows(values, place)
         rises += np.sum(apart & (later > values), axis=0)
         falls += np.sum(apart & (later < values), axis=0)
         pairs += np.sum(apart, axis=0)

@@ -65,6 +65,8 @@ class Schema:
     @cached_property
     def n_levels(self) -> Ints:
         """How many labels each feature has: 0 for a number."""
+        if not any(self.levels):
+            return np.zeros(len(self), dtype=np.int64)
         return np.array([len(labels or ()) for labels in self.levels], dtype=np.int64)
 
     @cached_property
@@ -90,14 +92,13 @@ class Schema:
     def take(self, columns: Ints) -> "Schema":
         """The schema of some of the features."""
         wanted = columns.tolist()
-        return Schema(
-            tuple(self.names[j] for j in wanted),
-            tuple(self.levels[j] for j in wanted),
-            tuple(self.ordered[j] for j in wanted),
-            self.named,
-            self.blocks and tuple(self.blocks[j] for j in wanted),
-            self.only_block,
-        )
+
+        def taken(values: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(map(values.__getitem__, wanted))
+
+        names, levels, ordered = taken(self.names), taken(self.levels), taken(self.ordered)
+        blocks = self.blocks and taken(self.blocks)
+        return Schema(names, levels, ordered, self.named, blocks, self.only_block)
 
     @cached_property
     def directory(self) -> Directory:

@@ -23,14 +23,18 @@ from ..support.compiled import Floats, Ints
 # %% ../../nbs/source/penalized/65_coefficients.ipynb #b48b836c
 def layout(schema: Schema, knots: Knots) -> tuple[pd.Index, Ints]:
     """The coefficients' names, and where those of each feature begin."""
-    groups = [
-        [name] if labels is None else [with_label(name, label) for label in labels[1:]]
-        for name, labels in zip(schema.names, schema.levels, strict=True)
-    ]
+    groups = {
+        j: [with_label(schema.names[j], label) for label in labels[1:]]
+        for j, labels in enumerate(schema.levels)
+        if labels is not None
+    }
     for j, own in knots.items():
-        groups[j] += [with_label(schema.names[j], f"spline {k}") for k in range(1, len(own) - 1)]
-    names = titled(pd.Index([name for group in groups for name in group]))
-    return names, np.cumsum([0, *map(len, groups)])
+        splines = [with_label(schema.names[j], f"spline {k}") for k in range(1, len(own) - 1)]
+        groups[j] = [schema.names[j], *splines]
+    names = [name for j, alone in enumerate(schema.names) for name in groups.get(j, (alone,))]
+    widths = np.ones(len(schema), dtype=np.int64)
+    widths[list(groups)] = [len(group) for group in groups.values()]
+    return titled(pd.Index(names)), np.r_[0, np.cumsum(widths)]
 
 # %% ../../nbs/source/penalized/65_coefficients.ipynb #50630776
 def coefficients(model: Model, knots: Knots) -> pd.Series:
@@ -58,14 +62,16 @@ def coefficient_path(
 ) -> pd.DataFrame:
     """The coefficients of many fits, a row each, without making their terms."""
     names, first = layout(schema, knots)
-    is_first_label = design.level == 0
-    places = _places(design, first)[~is_first_label]
+    is_first_label, places = design.level == 0, _places(design, first)
     values = np.zeros((len(points), len(names)))
     for row, point in zip(values, points, strict=True):
-        slope = point.beta() / design.scale
-        row[places] = slope[~is_first_label]
-        for j, reference in zip(design.feature[is_first_label], slope[is_first_label], strict=True):
-            row[first[j] : first[j + 1]] -= reference
+        beta = point.beta()
+        used = np.flatnonzero(beta != 0)
+        others = used[~is_first_label[used]]
+        row[places[others]] = beta[others] / design.scale[others]
+        for column in used[is_first_label[used]]:
+            j = design.feature[column]
+            row[first[j] : first[j + 1]] -= beta[column] / design.scale[column]
     alphas = pd.Index([point.alpha for point in points], name="alpha")
     return pd.DataFrame(values, alphas, names, copy=False)
 

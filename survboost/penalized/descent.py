@@ -6,6 +6,7 @@
 __all__ = ['Descent']
 
 # %% ../../nbs/source/penalized/30_descent.ipynb #c45d8ace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,13 @@ _MOST_STEPS, _MOST_HALVINGS = 300, 30
 _SLOW_PROGRESS = 0.2  # a step that leaves more of the violation calls for new information
 _STEP_ACCURACY = 0.01  # the share of the violation that a step may leave in its own quadratic
 _ROUNDING = 1e-13  # of the objective, relative to its size
+
+
+def _products(loss: Loss, score: Floats, total: float, columns: Floats) -> Floats:
+    """The information at `score`, over `total`, times each of `columns`."""
+    products = loss.derivatives(score, columns).products
+    products /= total
+    return products
 
 
 class _Newton:
@@ -43,11 +51,6 @@ class _Newton:
         local = self.penalty.near(beta, alpha, self.factor)
         return local if self.floor is None else local.plus_lasso(beta, self.floor)
 
-    def _products(self, columns: Floats) -> Floats:
-        products = self.loss.derivatives(self.score, columns).products
-        products /= self.total
-        return products
-
     def converge(self, alpha: float, tolerance: float) -> bool:
         """Take steps until the KKT conditions hold; false if they still do not."""
         before = np.inf
@@ -60,7 +63,9 @@ class _Newton:
                 return True
             fresh = self.quadratic is None or violation > _SLOW_PROGRESS * before
             if fresh or self.quadratic is None:
-                self.quadratic = Quadratic(self.columns, self._products)
+                self.quadratic = Quadratic(
+                    self.columns, partial(_products, self.loss, self.score, self.total)
+                )
             target = self.quadratic.minimum(gradient, self.beta, local, _STEP_ACCURACY * violation)
             if not self.line_search(target, alpha, local, _MOST_HALVINGS) and fresh:
                 break
@@ -259,7 +264,12 @@ class Descent:
     def _work_on(self, working: Ints) -> None:
         columns = self.columns if len(working) == len(self.columns) else self.columns[working]
         beta = self._all_coefficients()[working]
+        quadratic = self.newton.quadratic
         self.newton.work_on(columns, self.factor[working], self.floor[working], beta)
+        if quadratic is not None and len(self.working) and self.newton.penalty.convex:
+            # Along a path the information changes slowly, so only the newcomers' is worked out.
+            places = np.minimum(self.working.searchsorted(working), len(self.working) - 1)
+            self.newton.quadratic = quadratic.over(columns, places, self.working[places] != working)
         self.working = working
 
     def _slopes_at_zero(self, alpha: float) -> Floats:

@@ -7,6 +7,7 @@ __all__ = ['Quadratic']
 
 # %% ../../nbs/source/penalized/40_quadratic.ipynb #6eb9fe49
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dgetrf, dgetrs, dpotrf, dpotrs
@@ -96,21 +97,33 @@ _MOST_ROUNDS = 20
 _CELLS_AT_ONCE, _FEWEST_AT_ONCE = 2**21, 8  # so that a tall table is not held twice
 
 
+class _Known(NamedTuple):
+    """An information matrix that is right, but for the rows and columns that are `new`."""
+
+    information: Floats
+    new: Ints
+
+
 class Quadratic:
     """The information along some `columns`, ready to give penalized Newton steps.
 
     `products_of` multiplies the rows' information matrix by each of the columns that it is given.
     """
 
-    def __init__(self, columns: Floats, products_of: Callable[[Floats], Floats]) -> None:
+    def __init__(
+        self, columns: Floats, products_of: Callable[[Floats], Floats], known: _Known | None = None
+    ) -> None:
         k, n = columns.shape
+        self.products_of = products_of
         self.formed = k <= 2 * n + _SPARE_COLUMNS
         if self.formed:
-            self.left, self.right = np.empty((0, n)), np.empty((k, k))
+            self.left = np.empty((0, n))
+            self.right, new = known or _Known(np.empty((k, k)), np.arange(k))
             at_once = max(_FEWEST_AT_ONCE, _CELLS_AT_ONCE // n)
-            for first in range(0, k, at_once):
-                some = slice(first, first + at_once)
-                self.right[:, some] = columns @ products_of(columns[some]).T
+            for first in range(0, len(new), at_once):
+                some = new[first : first + at_once]
+                rows = products_of(columns[some]) @ columns.T
+                self.right[some], self.right[:, some] = rows, rows.T
             diagonal = np.abs(self.right.diagonal())
         else:
             self.left, self.right = columns, products_of(columns)
@@ -120,6 +133,13 @@ class Quadratic:
             np.fill_diagonal(self.right, self.diagonal)
         self._key = b""
         self._solve: _Solver | None = None
+
+    def over(self, columns: Floats, places: Ints, is_new: Bools) -> "Quadratic":
+        """The same information along other `columns`. Those that are not new had these `places`."""
+        if not self.formed:
+            return Quadratic(columns, self.products_of)
+        kept = self.right.take(places, axis=0).take(places, axis=1)
+        return Quadratic(columns, self.products_of, _Known(kept, np.flatnonzero(is_new)))
 
     def minimum(self, gradient: Floats, beta: Floats, local: LocalPenalty, within: float) -> Floats:
         """The coefficients after a step from `beta`, with their KKT conditions met to `within`."""
