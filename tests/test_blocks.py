@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cases import DEFAULT, Case, each, make_case
+from lifelines import KaplanMeierFitter
 from sklearn.base import clone
 
 import survboost
@@ -18,7 +19,7 @@ from survboost import (
     TreeBoost,
     surv,
 )
-from survboost.datasets import load_cgd
+from survboost.datasets import load_cgd, load_dlbcl, load_dlbcl_clinical
 from survboost.metrics import calibration_slope, concordance
 
 TIMES = np.array([0.3, 0.7, 1.5])
@@ -339,3 +340,12 @@ def test_with_many_blocks_a_patient_gets_a_submodel_of_blocks_that_they_have():
 def test_wrong_blocks_are_named(blocks, message):
     with pytest.raises(ValueError, match=message):
         make_case().fit(PenalizedCox(), blocks=blocks)
+
+
+def test_five_odd_records_do_not_set_the_curves_of_all_who_lack_a_block():
+    """DLBCL's only patients with no clinical data are five deaths at time 0."""
+    genes, y = load_dlbcl()
+    X = pd.concat({"clinical": load_dlbcl_clinical(), "rna": genes.iloc[:, :200]}, axis=1)
+    model = PenalizedCox("ridge").fit(X, y)
+    observed = KaplanMeierFitter().fit(y["time"], y["event"]).predict(5)
+    assert model.predict_survival(X[["rna"]], 5)[5].mean() == pytest.approx(observed, abs=0.05)

@@ -45,10 +45,12 @@ def only(plan: BlockPlan, grouping: Grouping, blocks: Bools) -> BlockPlan:
 
 # %% ../../nbs/source/model/54_block_weights.ipynb #39a7a6f6
 _CLEAR = 2.0  # standard errors
+_FEWEST_USERS = 20
 
 
 def _excess_risk(loss: Loss, score: Floats, members: Bools) -> float:
-    if not np.ptp(members[loss.weight > 0].astype(np.float64)):
+    seen = members[loss.weight > 0]
+    if seen.sum() < _FEWEST_USERS or seen.all():
         return 0.0
     indicator = members.astype(np.float64)[None]
     (excess,), at = newton(loss, indicator, score, np.zeros(1), ridge=1 / loss.size)
