@@ -73,8 +73,14 @@ local function fold_imports(block)
   return { opening, block, pandoc.RawBlock("html", "</details>") }
 end
 
+-- In Markdown, quarto would leave a picture's alt text as an attribute that nothing reads.
+local function with_alt_text(image)
+  local alt = image.attributes["fig-alt"]
+  return alt and pandoc.Image(alt, image.src)
+end
+
 return {
-  { CodeBlock = on_site and fold_imports or nil },
+  on_site and { CodeBlock = fold_imports } or { Image = with_alt_text },
   { Link = relink, Table = on_site and natural_widths or nil, Meta = on_site and without_widget_scripts or nil },
   { traverse = "topdown", Meta = leave, Header = leave, Link = leave, Code = link_name },
 }
