@@ -3267,8 +3267,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                                     'survboost/penalized/linear_model.py'),
                                                   'survboost.penalized.linear_model._has_a_choice': ( 'source/penalized/linear_model.html#_has_a_choice',
                                                                                                       'survboost/penalized/linear_model.py'),
-                                                  'survboost.penalized.linear_model._is_auto': ( 'source/penalized/linear_model.html#_is_auto',
-                                                                                                 'survboost/penalized/linear_model.py'),
                                                   'survboost.penalized.linear_model._read_alphas': ( 'source/penalized/linear_model.html#_read_alphas',
                                                                                                      'survboost/penalized/linear_model.py'),
                                                   'survboost.penalized.linear_model._read_robust': ( 'source/penalized/linear_model.html#_read_robust',

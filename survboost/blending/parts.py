@@ -124,13 +124,8 @@ def linear_parts(setting: Setting) -> list[Part]:
     shares = setting.whole.cohort.shared is not None and not len(setting.whole.mandatory)
     if not setting.wide:
         stride, tolerance = (STRIDE_IF_LARGE, 1e-5) if setting.large else (1, 1e-7)
-        return [
-            _penalized(
-                _Linear(setting.family, Penalty("ridge"), stride=stride, tolerance=tolerance),
-                setting,
-                shares,
-            )
-        ]
+        ridge = _Linear(setting.family, Penalty("ridge"), stride=stride, tolerance=tolerance)
+        return [_penalized(ridge, setting, shares)]
     cohort, every_fold = setting.whole.cohort, [setting.whole, *setting.folds]
     columns = np.unique(np.concatenate([fold.columns(setting.size) for fold in every_fold]))
     scores = normal_scores(cohort.X, cohort.weight, columns[cohort.schema.n_levels[columns] == 0])

@@ -15,6 +15,7 @@ from scipy.special import chdtrc, fdtrc, stdtrit
 
 from ..data.outcome import Outcome
 from ..data.subjects import by_subject
+from ..data.vectors import is_auto
 from ..likelihood.risk_sets import RiskSets
 from ..likelihood.sums import over_times
 from ..support.compiled import Floats, Ints
@@ -85,7 +86,7 @@ class Evidence(NamedTuple):
 
 def read_evidence(outcome: Outcome, weight: Floats, robust: Any) -> Evidence:
     """Apply a metric's `robust` argument to rows of positive weight."""
-    automatic = isinstance(robust, str) and robust == "auto"
+    automatic = is_auto(robust)
     if not (automatic or isinstance(robust, bool | np.bool_)):
         raise ValueError(f"robust must be 'auto', True or False, not {robust!r}.")
     if not robust:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.table import Schema
+from ..data.vectors import is_auto
 from ..likelihood.cox import Cox
 from ..likelihood.family import Family
 from ..support.compiled import Ints
@@ -27,7 +28,7 @@ class Varying(NamedTuple):
 def read_varying(wanted: Any, schema: Schema, family: Family) -> Varying | None:
     """What the parameter `time_varying` allows. None if all effects are constant."""
     every_feature = np.arange(len(schema))
-    if isinstance(wanted, str) and wanted == "auto":
+    if is_auto(wanted):
         return Varying(every_feature, insisted=False) if isinstance(family, Cox) else None
     if wanted is None or isinstance(wanted, bool | np.bool_):
         varying = Varying(every_feature) if wanted else None

@@ -18,7 +18,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ..data.cohort import Cohort, read_cohort
 from ..data.labels import listed
 from ..data.names import Name
-from ..data.vectors import Rows, check_number, read_vector
+from ..data.vectors import Rows, check_number, is_auto, read_vector
 from ..likelihood.family import Family
 from ..model.assembly import Stack
 from ..model.bends import FEWEST_KNOTS, Knots
@@ -54,24 +54,20 @@ _STRONGEST_ALPHA = 1e100
 _FINEST_TOLERANCE = 1e-13  # near the rounding error of a gradient
 
 
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
-
-
 def _read_tuner(model: Any, family: Family) -> Tuner:
-    if not _is_auto(model.alpha):
+    if not is_auto(model.alpha):
         check_number("alpha, unless it is 'auto',", model.alpha, 0, _STRONGEST_ALPHA)
     check_number("tol", model.tol, _FINEST_TOLERANCE, 1)
     if not isinstance(model.standardize, bool | np.bool_):
         raise ValueError(f"standardize must be True or False, not {model.standardize!r}.")
-    alpha = None if _is_auto(model.alpha) else float(model.alpha)
+    alpha = None if is_auto(model.alpha) else float(model.alpha)
     return Tuner(family, Penalty(model.penalty, model.l1_ratio), alpha, bool(model.standardize))
 
 
 def _read_robust(robust: Any) -> bool | None:
-    if not (_is_auto(robust) or isinstance(robust, bool | np.bool_)):
+    if not (is_auto(robust) or isinstance(robust, bool | np.bool_)):
         raise ValueError(f"robust must be 'auto', True or False, not {robust!r}.")
-    return None if _is_auto(robust) else bool(robust)
+    return None if is_auto(robust) else bool(robust)
 
 
 def _read_alphas(alphas: Any) -> Floats:
@@ -199,7 +195,7 @@ class LinearModel(SurvivalEstimator):
     knots_: dict[Name, Floats]
 
     def _tunes_itself(self) -> bool:
-        return _is_auto(self.alpha)
+        return is_auto(self.alpha)
 
     def _knots(self, cohort: Cohort) -> Knots:
         return read_knots(self.curved, cohort)

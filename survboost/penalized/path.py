@@ -224,7 +224,8 @@ class Path:
 
     def within(self, fold: Fold) -> "Path":
         """A fold's path on these very columns, of which none may be mandatory."""
-        assert self.penalized.all() and self._solver is not None  # so K is worked out only once
+        assert self.penalized.all()
+        self._solver_columns = self._solver  # before the copy, so that the folds share its K
         other = copy(self)
         other._take_rows(fold.cohort)
         return other
