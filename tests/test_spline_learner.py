@@ -18,12 +18,12 @@ from survboost.likelihood.family import Derivatives
 from survboost.splines import SmoothingSpline
 from survboost.splines.basis import ORDER, place_knots, upper_triangle
 from survboost.splines.fits import (
-    Workspace,
     curve_gain,
     fit_curve,
     level_means,
     level_penalty,
     level_weights,
+    new_workspace,
 )
 from survboost.splines.learner import SplineLearner
 from survboost.splines.smoothers import prepare_smoothers
@@ -97,7 +97,9 @@ def test_the_banded_smoother_is_the_dense_one(kind, df):
     size, fitted = len(gram), S @ u
     ours = prepare_smoothers(x[:, None], weight, np.array([0]), df)
     assert_allclose(upper_triangle(ours.gram[0, :size]), np.triu(gram), atol=1e-11)
-    work = Workspace(np.ones(size), np.ones((size, ORDER)), np.ones(size), np.ones(size))  # used
+    work = new_workspace(size)
+    for array in work:
+        array[:] = 1  # as if used
     gain, _ = curve_gain(x, weight * u, ours, 0, work)
     assert gain == pytest.approx(weight @ (u**2 - (u - fitted) ** 2), rel=1e-6)
     _, _, values = fit_curve(x, weight * u, weight, ours, 0)
@@ -231,7 +233,8 @@ def test_skipping_never_changes_the_choice():
     likelihood, score = CoxLikelihood(cohort.outcome, cohort.weight), np.zeros(240)
     for _ in range(300):
         at = likelihood.sweep(score)
-        thorough._bounds.root_strength[:] = np.inf
+        thorough._history.root_gain[:] = np.inf
+        thorough._witnesses[:] = 0
         term, values = skipping.step(at)
         assert term.feature == thorough.step(at)[0].feature
         assert_allclose(term.predict(cohort.X), values, atol=1e-12)

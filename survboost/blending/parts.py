@@ -155,7 +155,8 @@ def _boosted(recipe: Recipe, setting: Setting) -> Part:
 
     def begin(k: int) -> Run:
         fold = setting.folds[k]
-        return Run(replace(recipe, seed=recipe.seed + k), fold, fold.offered(setting.size))
+        seed = None if recipe.seed is None else recipe.seed + k
+        return Run(replace(recipe, seed=seed), fold, fold.offered(setting.size))
 
     runs = in_parallel(begin, range(len(setting.folds)), setting.n_jobs, shared=True)
     steps = max(advance_until_turned(runs, "cv", setting.n_jobs, setting.bar), _FEWEST_STEPS)

@@ -8,7 +8,6 @@ __all__ = ['shortlisting']
 # %% ../../nbs/source/blending/09_shortlist.ipynb #9d7f2bfe
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -31,14 +30,13 @@ class _Shortlisted:
     ranker: SplineLearner
     cohort: Cohort
     loss: Loss
-    columns: Ints
     splines: SplineLearner | None = None
 
     def step(
         self, at: Derivatives, rows: Ints | None, rng: np.random.Generator
     ) -> tuple[Term | None, Floats]:
         if self.splines is None:
-            best = self.ranker.shortlist(at, _SHORTLIST)
+            best = np.sort(self.ranker.strongest(at)[:_SHORTLIST])
             self.splines = SplineLearner(self.cohort.X, self.cohort.schema, self.loss.weight, best)
         return self.splines.step(at)
 
@@ -47,4 +45,4 @@ def shortlisting(whole: Fold, size: int | None) -> Callable[[Cohort, Loss, Ints]
     """The `learner` of a recipe, for folds that have the same features as the `whole`."""
     cohort = whole.cohort
     ranker = SplineLearner(cohort.X, cohort.schema, cohort.weight, whole.offered(size))
-    return partial(_Shortlisted, ranker)
+    return lambda cohort, loss, _: _Shortlisted(ranker, cohort, loss)

@@ -46,7 +46,7 @@ class Recipe:
     learning_rate: float
     line_search: bool = True
     subsample: float = 1.0
-    seed: int = 0
+    seed: int | None = None  # None if neither a bag nor the learner leaves anything to chance
     out_of_bag: bool = False  # whether to record the gain on the rows left out of each bag
     favour_early_events: bool = False
     patience: int | None = None  # steps without a gain that end the search, if not the usual
@@ -89,7 +89,7 @@ class Run:
         self.learner = recipe.learner(cohort, self.loss, columns)
         self._mandatory = MandatoryFit(fold, self.loss)
         self._present = np.flatnonzero(cohort.weight)
-        self._bits = np.random.PCG64(recipe.seed)
+        self._bits = np.random.PCG64(recipe.seed or 0)
         self._rng = np.random.Generator(self._bits)
         self._origin = self._bits.state
 
@@ -115,7 +115,7 @@ class Run:
 
     def step(self) -> None:
         """Take one boosting step."""
-        bag = self._draw_bag()
+        bag = None if self.recipe.seed is None else self._draw_bag()
         term, values = self.learner.step(self.derivatives, bag, self._rng)
         size = self.recipe.learning_rate
         if self.recipe.line_search:

@@ -26,6 +26,7 @@ from ..model.preparation import Fold, Plan
 from ..model.size import Size
 from ..support.compiled import Floats
 from ..support.memory import Footprint
+from ..support.scratch import reusing_memory
 from ..support.workers import in_parallel, local_workers
 
 # %% ../../nbs/source/boosting/20_stopping.ipynb #30ac512b
@@ -77,7 +78,7 @@ def advance(runs: list[Run], steps: int, n_jobs: int | None, bar: Any) -> None:
         queue.put((run, steps))
 
     def work(_: int) -> None:
-        with suppress(Empty):
+        with suppress(Empty), reusing_memory():
             while True:
                 run, left = queue.get_nowait()
                 for _ in range(min(turn, left)):

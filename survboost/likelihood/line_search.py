@@ -6,65 +6,83 @@
 __all__ = ['cox_line_search']
 
 # %% ../../nbs/source/likelihood/37_line_search.ipynb #0c51819f
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .sweep import CoxData, fill_sweep, room_for
-from ..support.compiled import Floats, kernel
+from survboost.support.compiled import (
+    Floats,
+    kernel,
+    light_kernel,
+    light_vector_kernel,
+)
 
 # %% ../../nbs/source/likelihood/37_line_search.ipynb #7f99506f
+class _Point(NamedTuple):
+    """What is known at one multiple of the direction."""
+
+    size: float
+    slope: float
+    bound: float  # on the information
+
+
+@light_vector_kernel
+def _point(size: float, direction: Floats, gradient: Floats, curvature: Floats) -> _Point:
+    slope = bound = 0.0
+    for i in range(len(direction)):
+        slope += gradient[i] * direction[i]
+        bound += curvature[i] * direction[i] * direction[i]
+    return _Point(size, slope, bound)
+
+
 @kernel
-def _halley_step(slope: float, information: float, last_slope: float, back: float) -> float:
-    """How far on the slope reaches zero, if it was `last_slope` at the distance `back`."""
-    newton = slope / information if information > 0 else np.inf
-    correction = newton * (last_slope - slope + information * back) / (back * back)
-    trusted = abs(correction) < information / 2
-    return slope / (information - correction) if trusted else newton
+def _newton_step(last: _Point, here: _Point) -> float:
+    """How far on from `here` the slope reaches zero."""
+    back = last.size - here.size
+    share = (here.slope - last.slope) / back / ((here.bound + last.bound) / 2)
+    information = share * here.bound
+    if not information > 0:
+        return np.inf
+    newton = here.slope / information
+    # Halley's correction: the mean information on the way, if it goes on changing as it has.
+    on_the_way = information + share * (last.bound - here.bound) * newton / back / 2
+    return here.slope / on_the_way if abs(on_the_way - information) < information / 2 else newton
 
 # %% ../../nbs/source/likelihood/37_line_search.ipynb #aff1f0d4
-_SMALL_STEP = 5e-4  # of the size. Taking it at least squares the error, so no sweep need confirm it
+_SMALL_ERROR = 5e-8  # relative. The error after a step is less than its product with the last one
 _NARROW_BRACKET = 1e-9  # of its upper end
 _MOST_SWEEPS = 60  # bisection alone would by then have used up a float's digits
 
 
-@kernel
+@light_kernel
 def _search(
     fields: tuple[Any, ...], score: Floats, direction: Floats, gradient: Floats, curvature: Floats,
-    longest: float, by_row: Floats, by_time: Floats, room: Floats, kept: np.ndarray,
+    longest: float, room: Floats, kept: np.ndarray,
 ) -> float:  # fmt: skip
-    n, trial, directions = len(score), by_row[0], by_row[1:2]
-    slope = information = largest = 0.0
-    for i in range(n):
-        directions[0, i] = direction[i]
-        slope += gradient[i] * direction[i]
-        information += curvature[i] * direction[i] * direction[i]
-        largest = max(largest, abs(direction[i]))
-    if not (slope > 0 and information > 0):
+    last = _point(0.0, direction, gradient, curvature)
+    if not (last.slope > 0 and last.bound > 0):
         return 0.0
+    largest = 0.0
+    for change in direction:
+        largest = max(largest, abs(change))
     low, high = 0.0, longest / largest
-    last_size, size = 0.0, min(slope / information, high)
-    gradient, curvature, products = by_row[2], by_row[3], by_row[4:]  # at each trial
-    hazard, shift, means = by_time[0], by_time[1], by_time[2:]
+    size = min(last.slope / last.bound, high)
+    n, m, none = len(score), len(CoxData(*fields).mass), room[:0]
+    trial, gradient, curvature = room[-1, :n], room[-2, :n], room[-3, :n]
+    hazard, shift = room[-4, :m], room[-5, :m]
     for _ in range(_MOST_SWEEPS):
         for i in range(n):
             trial[i] = score[i] + size * direction[i]
-        fill_sweep(
-            fields, trial, directions, gradient, curvature, products, means, hazard, shift,
-            room, kept,
-        )  # fmt: skip
-        last_slope = slope
-        slope = information = 0.0
-        for i in range(n):
-            slope += gradient[i] * direction[i]
-            information += products[0, i] * direction[i]
-        low, high = (size, high) if slope > 0 else (low, size)
-        step = _halley_step(slope, information, last_slope, last_size - size)
-        if abs(step) <= _SMALL_STEP * size:
+        fill_sweep(fields, trial, none, gradient, curvature, none, none, hazard, shift, room, kept)
+        here = _point(size, direction, gradient, curvature)
+        low, high = (size, high) if here.slope > 0 else (low, size)
+        step = _newton_step(last, here)
+        if abs(step) * max(abs(step), abs(size - last.size)) <= _SMALL_ERROR * size * size:
             return size + step
         if high - low <= _NARROW_BRACKET * high:
             break
-        last_size = size
+        last = here
         size = size + step if low < size + step < high else (low + high) / 2
     return size
 
@@ -77,6 +95,5 @@ def cox_line_search(
 
     `gradient` and `curvature` are the derivatives at `score`.
     """
-    by_row, by_time = np.empty((5, len(score))), np.empty((3, len(data.mass)))
-    room = by_row, by_time, *room_for(data, has_directions=True)
+    room = room_for(data, len(score), has_directions=False, more=5)
     return _search(tuple(data), score, direction, gradient, curvature, longest, *room)

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
 
 from ..data.outcome import Outcome
 from .distribution import Baseline, ProportionalHazards, capped_exp
@@ -36,6 +35,7 @@ def calibration_slope(
 _BIN_WIDTH = 0.02  # of the scores; the same bins serve both sides, so their error nearly cancels
 _TABLE_SIZE = 48  # values of log H, between which we interpolate
 _PRECISION = 1e-11  # of log H
+_MOST_STEPS = 60  # bisection alone would by then have used up a float's digits
 _SMALL = 1e-8  # a hazard below this is the chance of an event
 
 
@@ -48,23 +48,34 @@ def _binned(weight: Floats, *scores: Floats) -> tuple[Floats, ...]:
     return total, *(np.bincount(group, share * score) / total for score in scores)
 
 
-def _mean_curve(log_hazard: Floats, score: Floats, share: Floats) -> Floats:
-    """log(-log) of the mean survival, at each of these values of the baseline."""
-    log_hazards = log_hazard[:, None] + score
-    early = logsumexp(log_hazards, b=share, axis=1)  # the mean hazard, which cannot underflow
-    late = -logsumexp(-capped_exp(log_hazards), b=share, axis=1)
-    return np.log(late, out=early, where=late > _SMALL)
+def _mean_curve(log_hazard: Floats, score: Floats, share: Floats) -> tuple[Floats, Floats]:
+    """log(-log) of the mean survival at each of these values of the baseline, and its slope."""
+    hazards = capped_exp(log_hazard[:, None] + score)
+    least = hazards[:, score.argmin()]
+    survival = np.exp(least[:, None] - hazards)  # over that of the safest patient
+    mean_survival = survival @ share
+    late = least - np.log(mean_survival)
+    is_late = late > _SMALL
+    highest = score.max()
+    early = log_hazard + highest + np.log(share @ np.exp(score - highest))  # the mean hazard
+    among_survivors = (survival * hazards) @ share / mean_survival
+    slope = np.divide(among_survivors, late, out=np.ones(len(late)), where=is_late)
+    return np.log(late, out=early, where=is_late), slope
 
 
 def _baseline_giving(target: Floats, score: Floats, share: Floats) -> Floats:
-    """The inverse of `_mean_curve`."""
-    # Bisection. The answer lies between those for the riskiest and for the safest patient alone.
+    """The inverse of `_mean_curve`, by Newton's method, with bisection wherever that strays."""
+    # The answer lies between those for the riskiest and for the safest patient alone.
     low, high = target - score.max(), target - score.min()
-    while (high - low).max() > _PRECISION * (1 + np.abs(high).max()):
-        middle = (low + high) / 2
-        too_low = _mean_curve(middle, score, share) < target
-        low, high = np.where(too_low, middle, low), np.where(too_low, high, middle)
-    return (low + high) / 2
+    guess = target - share @ score
+    for _ in range(_MOST_STEPS):
+        curve, slope = _mean_curve(guess, score, share)
+        low, high = np.where(curve < target, guess, low), np.where(curve < target, high, guess)
+        newton = guess + (target - curve) / slope
+        last, guess = guess, np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
+        if np.abs(guess - last).max() <= _PRECISION * (1 + np.abs(guess).max()):
+            break
+    return guess
 
 
 def _matched(log_hazard: Floats, calibrated: Floats, score: Floats, weight: Floats) -> Floats:
@@ -73,7 +84,7 @@ def _matched(log_hazard: Floats, calibrated: Floats, score: Floats, weight: Floa
         return log_hazard
     share, calibrated, score = _binned(weight, calibrated, score)
     theirs = np.linspace(log_hazard[0], log_hazard[-1], min(_TABLE_SIZE, 4 * len(log_hazard)))
-    ours = _baseline_giving(_mean_curve(theirs, calibrated, share), score, share)
+    ours = _baseline_giving(_mean_curve(theirs, calibrated, share)[0], score, share)
     return np.maximum.accumulate(np.interp(log_hazard, theirs, ours))
 
 # %% ../../nbs/source/likelihood/58_marginal.ipynb #b152f896
@@ -116,8 +127,8 @@ def _continued(
     their_share, their_score = _binned(weight[~some], longer.slope * score[~some])
     our_share, our_score = _binned(weight[some], own.slope * score[some])
     theirs = np.linspace(longer.log_hazard[passed - 1], longer.log_hazard[-1], _TABLE_SIZE)
-    their_curve = _mean_curve(theirs, their_score, their_share)
-    so_far = _mean_curve(own.log_hazard[-1:], our_score, our_share)
+    their_curve, _ = _mean_curve(theirs, their_score, their_share)
+    so_far, _ = _mean_curve(own.log_hazard[-1:], our_score, our_share)
     ours = _baseline_giving(so_far + their_curve - their_curve[0], our_score, our_share)
     log_hazard = np.r_[own.log_hazard, np.interp(longer.log_hazard[passed:], theirs, ours)]
     times = np.r_[own.times, longer.times[passed:]]

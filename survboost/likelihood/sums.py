@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from ..support.compiled import Floats, Ints, kernel
+from ..support.compiled import Floats, Ints, kernel, light_kernel
 
 # %% ../../nbs/source/likelihood/32_sums.ipynb #12c1a46d
 # These are int64 because numba compiles a callee afresh for each plain integer that it is given.
@@ -26,7 +26,7 @@ def _level(first_block: _Int, last_block: _Int) -> int:
     return bit_length - 1
 
 
-@kernel
+@light_kernel
 def _accumulate(values: Floats, width: _Int, step: _Int) -> None:
     """Running totals, in place, that start afresh in each chunk of `width`."""
     for low in range(0, len(values), width):
@@ -69,7 +69,7 @@ def _over_late_rows(values: Floats, enter: Ints, leave: Ints, out: Floats) -> No
         out[k] += head[k] + tail[k] + whole[k // _BLOCK]
 
 # %% ../../nbs/source/likelihood/32_sums.ipynb #3b28b60b
-@kernel
+@light_kernel
 def fill_over_rows(
     values: Floats, enter: Ints, leave: Ints, strata: Ints, delayed: bool, out: Floats
 ) -> None:
@@ -80,7 +80,7 @@ def fill_over_rows(
         return
     for i in range(len(values)):
         if leave[i] > enter[i]:
-            out[leave[i] - 1] += values[i]
+            out[np.uint64(leave[i] - 1)] += values[i]
     running = 0.0
     for k in range(len(out) - 1, -1, -1):
         running += out[k]
@@ -126,7 +126,7 @@ def _over_late_times(values: Floats, enter: Ints, leave: Ints, out: Floats) -> N
             out[i] += block_head[level, first_block] + after_boundary
 
 # %% ../../nbs/source/likelihood/32_sums.ipynb #a47ba293
-@kernel
+@light_kernel
 def fill_over_times(
     values: Floats, enter: Ints, leave: Ints, strata: Ints, delayed: bool, so_far: Floats,
     out: Floats,
@@ -142,7 +142,7 @@ def fill_over_times(
         running = values[k] + (running if same_stratum else 0.0)
         so_far[k] = running
     for i in range(len(out)):
-        out[i] = so_far[leave[i] - 1] if leave[i] > enter[i] else 0.0
+        out[i] = so_far[np.uint64(leave[i] - 1)] if leave[i] > enter[i] else 0.0
 
 
 def over_times(values: Floats, enter: Ints, leave: Ints, strata: Ints, delayed: bool) -> Floats:

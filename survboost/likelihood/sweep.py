@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .exponential import exponentiate
 from .risk_sets import RiskSets
 from survboost.likelihood.sums import (
     add_over_stayed_times,
@@ -18,7 +19,14 @@ from survboost.likelihood.sums import (
     fill_over_rows,
     fill_over_times,
 )
-from ..support.compiled import Bools, Floats, Ints, kernel
+from survboost.support.compiled import (
+    Bools,
+    Floats,
+    Ints,
+    kernel,
+    light_kernel,
+)
+from ..support.scratch import scratch
 
 # %% ../../nbs/source/likelihood/35_sweep.ipynb #49fb3a6b
 class Staying(NamedTuple):
@@ -36,10 +44,10 @@ class CoxData(NamedTuple):
     stop: Ints  # (n,) ... to just before this one, which is its own if it has an event
     event: Bools  # (n,)
     weight: Floats  # (n,)
+    observed: Floats  # (n,) the weight of its event times that time's emphasis; 0 if it has none
     strata: Ints  # (m,)
     tied: Floats  # (m,) the number of events for Efron's method; 1 for Breslow's
-    emphasis: Floats  # (m,) multiplies the event time's term of the log likelihood
-    mass: Floats  # (m,) the emphasis times the weight of the events
+    mass: Floats  # (m,) the total of `observed` over the events
     delayed: bool  # whether any row enters late
     first: Floats  # the two parts of a `Staying`
     carry: Floats
@@ -51,18 +59,21 @@ NOBODY_STAYS = Staying()
 def cox_data(
     sets: RiskSets, ties: str, emphasis: Floats, staying: Staying = NOBODY_STAYS
 ) -> CoxData:
-    """Lay out `sets` for the sweep."""
+    """Lay out `sets` for the sweep. `emphasis` multiplies each event time's log likelihood."""
     row = np.flatnonzero(sets.weight > 0)
     present = slice(None) if len(row) == len(sets.weight) else row  # a slice makes no copies
+    stop, event = (sets.leave - sets.event)[present], sets.event[present]
+    weight, observed = sets.weight[present], np.zeros(len(row))
+    observed[event] = weight[event] * emphasis[stop[event]]
     return CoxData(
         row=row,
         enter=sets.enter[present],
-        stop=(sets.leave - sets.event)[present],
-        event=sets.event[present],
-        weight=sets.weight[present],
+        stop=stop,
+        event=event,
+        weight=weight,
+        observed=observed,
         strata=sets.strata,
         tied=sets.event_totals() if ties == "efron" else np.ones(len(sets.times)),
-        emphasis=emphasis,
         mass=emphasis * sets.event_totals(sets.weight),
         delayed=sets.delayed,
         first=staying.first[present] if len(staying.first) else staying.first,
@@ -96,18 +107,25 @@ _LEAST_RISK = 1e-200  # well above underflow, so that a total of such risks has 
 _LEAST_SHARE = 1e-30  # of a row that stays on: even this share of a usable risk must be usable
 
 
-@kernel
-def _relative_risks(score: Floats, weight: Floats, shift: float, risk: Floats) -> float:
+@light_kernel
+def _relative_risks(data: CoxData, score: Floats, shift: float, risk: Floats) -> float:
     """Fill in the weighted risks relative to `shift`. Returns the highest score too low to use."""
+    row, weight = data.row, data.weight
+    for i in range(len(row)):
+        risk[i] = min(score[np.uint64(row[i])] - shift, 0.0)
+    exponentiate(risk)
+    n_too_low = 0
+    for i in range(len(row)):
+        risk[i] *= weight[i]
+        n_too_low += risk[i] < _LEAST_RISK
     next_shift = -np.inf
-    for i in range(len(score)):
-        risk[i] = weight[i] * math.exp(min(score[i] - shift, 0.0))
-        if risk[i] < _LEAST_RISK and next_shift < score[i] < shift:
-            next_shift = score[i]
+    for i in range(len(row) if n_too_low else 0):
+        if risk[i] < _LEAST_RISK and next_shift < score[row[i]] < shift:
+            next_shift = score[row[i]]
     return next_shift
 
 
-@kernel
+@light_kernel
 def _totals(data: CoxData, values: Floats, survivors: Floats, events: Floats) -> None:
     """For each event time, total `values` over its survivors and over its events."""
     event, stop, m = data.event, data.stop, len(data.mass)
@@ -116,10 +134,10 @@ def _totals(data: CoxData, values: Floats, survivors: Floats, events: Floats) ->
         add_over_staying_rows(values, stop, data.first, data.carry, survivors)
     events[: m + 1] = 0.0  # the last cell takes the other rows: a branch would be guessed wrong
     for i in range(len(values)):
-        events[m + event[i] * (stop[i] - m)] += values[i]
+        events[np.uint64(m + event[i] * (stop[i] - m))] += values[i]
 
 
-@kernel
+@light_kernel
 def _survived(data: CoxData, values: Floats, spare: Floats, out: Floats) -> None:
     """For each row, total `values` over the event times that it survives."""
     by_time = values[: len(data.mass)]
@@ -163,7 +181,7 @@ def _efron_means(survivors: float, events: float, d: float, factors: np.void) ->
     return (sum_log + math.log(product)) * share
 
 # %% ../../nbs/source/likelihood/35_sweep.ipynb #7606e9db
-@kernel
+@light_kernel
 def _totals_to_hazards(
     survivors: Floats, events: Floats, tied: Floats, mass: Floats, shift: float, least_total: float,
     hazard: Floats, shifts: Floats, kept: np.ndarray,
@@ -201,7 +219,7 @@ def _totals_to_hazards(
     return loglik - math.log(product), waiting
 
 # %% ../../nbs/source/likelihood/35_sweep.ipynb #33b9ad8d
-@kernel
+@light_kernel
 def _add_direction(
     data: CoxData, risk: Floats, expected: Floats, kept: np.ndarray, direction: Floats,
     product: Floats, mean: Floats, room: Floats,
@@ -211,7 +229,7 @@ def _add_direction(
     survivors, events, spare = room[0], room[1], room[2]
     change = room[3, : len(row)]
     for i in range(len(row)):
-        change[i] = risk[i] * direction[row[i]]
+        change[i] = risk[i] * direction[np.uint64(row[i])]
     _totals(data, change, survivors, events)
     for k in range(len(mass)):  # from changes of the totals to falls of the hazards, in place
         factors = kept[k]
@@ -223,58 +241,51 @@ def _add_direction(
     fall_as_survivor = change  # which has served its turn
     _survived(data, survivors, spare, fall_as_survivor)
     for i in range(len(row)):
-        own = min(stop[i], len(mass) - 1)
+        place, own = np.uint64(row[i]), np.uint64(min(stop[i], len(mass) - 1))
         fall = fall_as_survivor[i] + event[i] * events[own]  # a factor is quicker than a branch
-        product[row[i]] += expected[i] * direction[row[i]] - risk[i] * fall
+        product[place] += expected[i] * direction[place] - risk[i] * fall
 
 # %% ../../nbs/source/likelihood/35_sweep.ipynb #1e646d3d
-_OWN_ARRAYS, _DIRECTION_ARRAYS = 6, 4
+_OWN_ARRAYS, _DIRECTION_ARRAYS = 5, 4
 
 
-@kernel
+@light_kernel
 def fill_sweep(
     fields: tuple[Any, ...], score: Floats, directions: Floats, gradient: Floats, curvature: Floats,
     products: Floats, means: Floats, hazard: Floats, shifts: Floats, room: Floats, kept: np.ndarray,
 ) -> float:  # fmt: skip
     """Fill the arrays of a `Sweep`, and return the log likelihood. `room_for` makes the rest."""
     data = CoxData(*fields)
-    row, event, stop, weight, emphasis = data.row, data.event, data.stop, data.weight, data.emphasis
-    n, m = len(row), len(emphasis)
-    own_score, risk, expected = room[0, :n], room[1, :n], room[2, :n]
-    survivors, events, spare = room[3], room[4], room[5]
+    row, event, stop, observed = data.row, data.event, data.stop, data.observed
+    n, m = len(row), len(data.mass)
+    risk, expected = room[0, :n], room[1, :n]
+    survivors, events, spare = room[2], room[3], room[4]
     gradient[:] = curvature[:] = hazard[:] = shifts[:] = 0.0
     products[:] = means[:] = 0.0
     usable = _LEAST_RISK * (_LEAST_SHARE if len(data.carry) else 1.0)
     loglik = 0.0
     shift = -np.inf
     for i in range(n):
-        own_score[i] = score[row[i]]
-        if own_score[i] > shift:
-            shift = own_score[i]
-
-    while m and shift > -np.inf:
+        if score[np.uint64(row[i])] > shift:
+            shift = score[row[i]]
+    if not (m and shift > -np.inf):
+        return loglik
+    while shift > -np.inf:
         # 1. The totals of the risks.
-        next_shift = _relative_risks(own_score, weight, shift, risk)
+        next_shift = _relative_risks(data, score, shift, risk)
         _totals(data, risk, survivors, events)
-
         # 2. They become hazards.
         least_total = usable if next_shift > -np.inf else 0.0
         from_times, waiting = _totals_to_hazards(
             survivors, events, data.tied, data.mass, shift, least_total, hazard, shifts, kept
         )
         loglik += from_times
-
-        # 3. Each row's observed and expected counts.
+        # 3. Each row's expected count.
         _survived(data, survivors, spare, expected)
         for i in range(n):
-            own = min(stop[i], m - 1)  # its event time, if it has one
-            counted = event[i] & (events[own] > 0)  # whether this pass has its event
-            observed = counted * weight[i] * emphasis[own]
-            loglik += observed * (own_score[i] - shift)
-            expected[i] = risk[i] * (expected[i] + counted * events[own])
-            gradient[row[i]] += observed - expected[i]
-            curvature[row[i]] += expected[i]
-
+            at_own_event = event[i] * events[np.uint64(min(stop[i], m - 1))]
+            expected[i] = risk[i] * (expected[i] + at_own_event)
+            curvature[np.uint64(row[i])] += expected[i]
         # 4. The directions.
         for c in range(len(directions)):
             mean = means[min(c, len(means) - 1)]  # one row takes them all, if they are not wanted
@@ -282,16 +293,22 @@ def fill_sweep(
                 data, risk, expected, kept, directions[c], products[c], mean, room[_OWN_ARRAYS:]
             )
         shift = next_shift if waiting else -np.inf
+    for i in range(n):
+        place, own = np.uint64(row[i]), np.uint64(min(stop[i], m - 1))
+        gradient[place] = observed[i] - curvature[place]
+        loglik += observed[i] * (score[place] - shifts[own])
     return loglik
 
 # %% ../../nbs/source/likelihood/35_sweep.ipynb #78f17943
-def room_for(data: CoxData, has_directions: bool) -> tuple[Floats, np.ndarray]:
+def room_for(
+    data: CoxData, n: int, has_directions: bool, more: int = 0
+) -> tuple[Floats, np.ndarray]:
     """A sweep's working arrays, as the rows of a matrix, and the records for its factors."""
-    length = max(len(data.row), len(data.mass)) + 1
+    length = max(n, len(data.mass)) + 1
     if not has_directions:
-        return np.empty((_OWN_ARRAYS, length)), np.empty(1, _FACTORS)
+        return scratch(_OWN_ARRAYS + more, length), np.empty(1, _FACTORS)
     n_arrays = _OWN_ARRAYS + _DIRECTION_ARRAYS
-    block = np.empty((n_arrays + len(_FACTOR_NAMES), length))
+    block = scratch(n_arrays + len(_FACTOR_NAMES), length)
     return block[:n_arrays], np.ndarray(length, _FACTORS, block[n_arrays:])
 
 
@@ -302,5 +319,5 @@ def cox_sweep(data: CoxData, score: Floats, directions: Floats, with_means: bool
     products, means = np.empty((q, n)), np.empty((q if with_means else min(q, 1), m))
     hazard, shift = np.empty(m), np.empty(m)
     results = gradient, curvature, products, means, hazard, shift
-    loglik = fill_sweep(tuple(data), score, directions, *results, *room_for(data, q > 0))
+    loglik = fill_sweep(tuple(data), score, directions, *results, *room_for(data, n, q > 0))
     return Sweep(loglik, *results)

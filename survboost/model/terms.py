@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..data.table import Schema
+from .cubics import cut, slopes_at, values_at
 from ..support.compiled import Floats
 from ..support.tags import ensure, stored
 
@@ -141,6 +142,12 @@ class Levels(MainEffect):
         return Levels(self.feature, self.values + other.values)
 
 # %% ../../nbs/source/model/10_terms.ipynb #eaba4ca2
+def _for_kernel(values: Floats) -> Floats:
+    """Each other kind of array would be compiled for afresh."""
+    values = np.ascontiguousarray(values, np.float64)
+    return values if values.flags.writeable else values.copy()
+
+
 @stored("curve")
 @dataclass(frozen=True, eq=False)
 class Curve(MainEffect):
@@ -150,33 +157,16 @@ class Curve(MainEffect):
     coefficients: Floats
     missing: float
 
-    def _locate(self, values: Floats) -> tuple[Floats, Floats, Floats]:
-        """For each value, its piece's coefficients, its t, and the piece's width."""
-        piece = np.searchsorted(self.knots[1:-1], values, side="right")
-        widths = np.diff(self.knots)
-        width = np.where(widths > 0, widths, np.inf)[piece]
-        inside = np.clip(values, self.knots[0], self.knots[-1])
-        return self.coefficients[piece].T, (inside - self.knots[piece]) / width, width
-
     def effect(self, feature: int, values: Floats) -> Floats:
-        c, t, _ = self._locate(values)
-        return np.where(np.isnan(values), self.missing, c[0] + t * (c[1] + t * (c[2] + t * c[3])))
+        return values_at(self.knots, self.coefficients, self.missing, _for_kernel(values))
 
     def derivative(self, values: Floats) -> Floats:
         """The curve's slope: 0 beyond the end knots, and for a missing value."""
-        c, t, width = self._locate(values)
-        inside = (self.knots[0] <= values) & (values <= self.knots[-1])
-        return np.where(inside, (c[1] + t * (2 * c[2] + 3 * t * c[3])) / width, 0.0)
+        return slopes_at(self.knots, self.coefficients, _for_kernel(values))
 
     def within(self, low: float, high: float) -> "Curve":
         """The curve that also stays level beyond `low` and `high`, between which it has a piece."""
-        knots = np.unique(np.clip(self.knots, low, high))
-        c, t, width = self._locate(knots[:-1])
-        # Each cubic, expanded about its new start and stretched to its new width.
-        value = c[0] + t * (c[1] + t * (c[2] + t * c[3]))
-        expanded = np.c_[value, c[1] + t * (2 * c[2] + 3 * t * c[3]), c[2] + 3 * t * c[3], c[3]]
-        stretch = (np.diff(knots) / width)[:, None] ** np.arange(4)
-        return Curve(self.feature, knots, expanded * stretch, self.missing)
+        return Curve(self.feature, *cut(self.knots, self.coefficients, low, high), self.missing)
 
     def scaled(self, factor: float) -> "Curve":
         return Curve(self.feature, self.knots, factor * self.coefficients, factor * self.missing)

@@ -7,7 +7,7 @@ __all__ = ['TIE', 'chance_gain', 'SplineLearner']
 
 # %% ../../nbs/source/splines/30_learner.ipynb #feddfa3a
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
@@ -16,19 +16,31 @@ from ..data.sharing import Shared
 from ..data.table import Schema
 from ..likelihood.family import Derivatives
 from ..model.terms import Curve, Levels, Term
-from .basis import ORDER
+from survboost.splines.bounds import (
+    NOT_FITTED,
+    History,
+    Singles,
+    bounds_bytes,
+    for_witnesses,
+    next_to_fit,
+    no_witnesses,
+    remember,
+    write_witness,
+)
 from survboost.splines.fits import (
     MISSING_PRIOR,
-    Workspace,
     curve_gain,
+    curve_values,
     fit_curve,
     level_means,
     level_penalty,
     level_weights,
+    new_workspace,
+    twice,
 )
 from .smoothers import Smoothers, prepare_smoothers, reweighted, smoother_bytes
-from ..support.compiled import Floats, Ints, vector_kernel
-from ..support.memory import FLOAT_BYTES, Footprint
+from ..support.compiled import Floats, Ints, kernel, vector_kernel
+from ..support.memory import Footprint
 
 # %% ../../nbs/source/splines/30_learner.ipynb #49b707b4
 _UPPER_TAIL = 0.05
@@ -77,102 +89,80 @@ def _candidates(
         scale=chance_gain(own_df[usable] - 1) ** -0.5,
     )
 
-# %% ../../nbs/source/splines/30_learner.ipynb #1497e4ca
-_MOST_RECENT = 64  # caps their memory, on tall and wide data
-_CANDIDATES_PER_RECENT = 8  # each gradient kept costs a pass over the rows at every step
-
-
-def _n_recent(n_candidates: int) -> int:
-    return min(1 + n_candidates // _CANDIDATES_PER_RECENT, _MOST_RECENT)
-
-
-class _Bounds(NamedTuple):
-    """What is known of each candidate from the last time that it was fitted."""
-
-    root_strength: Floats  # is at most this, for the gradient that is ...
-    reference: Ints  # ... this row of ...
-    recent: Floats  # ... the most recent gradients
-    inverse_weight: Floats  # turns a squared gradient into a weighted squared residual
-
-    @classmethod
-    def unknown(cls, n_candidates: int, weight: Floats) -> "_Bounds":
-        return cls(
-            root_strength=np.full(n_candidates, np.inf),
-            reference=np.zeros(n_candidates, dtype=np.int64),
-            recent=np.zeros((_n_recent(n_candidates), len(weight))),
-            inverse_weight=1 / np.where(weight > 0, weight, np.inf),
-        )
-
-
-@vector_kernel
-def _remember(gradient: Floats, bounds: _Bounds, scale: Floats, now: int) -> Floats:
-    """Write `gradient` over row `now` of the recent ones, and return its distance from each."""
-    root_strength, reference, recent, inverse_weight = bounds
-    distance = np.zeros(len(recent))
-    for r in range(len(recent)):
-        squares = 0.0
-        for i in range(len(gradient)):
-            squares += (gradient[i] - recent[r, i]) ** 2 * inverse_weight[i]
-        distance[r] = math.sqrt(squares)
-    for j in range(len(reference)):
-        if reference[j] == now:
-            root_strength[j] += scale[j] * distance[now]
-    for i in range(len(gradient)):
-        recent[now, i] = gradient[i]
-    distance[now] = 0.0
-    return distance
-
 # %% ../../nbs/source/splines/30_learner.ipynb #3d942709
 _SKIP_MARGIN = 10 * TIE  # so that rounding in a bound never skips a candidate that ties
+_CONTENDER = 0.5  # of the best root strength
 
 
 @vector_kernel
 def _strongest(
-    XT: Floats, gradient: Floats, candidates: _Candidates, smoothers: Smoothers, bounds: _Bounds,
-    now: int,
-) -> tuple[int, int]:  # fmt: skip
+    XT: Floats, gradient: Floats, fields: tuple[Any, ...], witnesses: Singles, step: int
+) -> tuple[int, int]:
     """The strongest candidate, and how many had to be fitted to find it."""
-    scale, root_strength, reference = candidates.scale, bounds.root_strength, bounds.reference
-    distance = _remember(gradient, bounds, scale, now)
-    leader = 0
-    for j in range(len(scale)):
-        if root_strength[j] > root_strength[leader]:
-            leader = j
-    size = smoothers.gram.shape[1]  # the most B-splines that any feature has
-    work = Workspace(np.zeros(size), np.zeros((size, ORDER)), np.zeros(size), np.zeros(size))
-    best = 0.0
-    evaluated = 0
-    for turn in range(-1, len(scale)):  # the leader, and then the others in order
-        j = turn if turn >= 0 else leader
-        bound = root_strength[j] + scale[j] * distance[reference[j]]
-        if turn == leader or bound < best * (1 - _SKIP_MARGIN):
-            continue
-        x = XT[candidates.columns[j]]
-        if candidates.smoother[j] == _CATEGORY:
+    candidates = _Candidates(*fields[0])
+    smoothers, history = Smoothers(*fields[1]), History(*fields[2])
+    scale, root_gain, leaders = candidates.scale, history.root_gain, history.leaders
+    now = step % len(history.recent)
+    distance = remember(history, now, gradient)
+    residuals = for_witnesses(history.recent[now], witnesses)
+    work = new_workspace(smoothers.gram.shape[1])  # the most B-splines that any feature has
+    twiced = np.empty(len(gradient) if len(witnesses) else 0)
+    strengths = np.full(len(scale), NOT_FITTED)  # their roots
+    best = next_best = 0.0
+    j, runner_up = leaders[0], leaders[1]
+    evaluated = passed = np.int64(0)
+    while j < len(scale):
+        x, k = XT[candidates.columns[j]], candidates.smoother[j]
+        if k == _CATEGORY:
             start, end = candidates.level_start[j], candidates.level_start[j + 1]
             weights = candidates.level_weights[start:end]
-            gain, _ = level_means(x, gradient, weights, candidates.level_penalty[j])
+            gain, missing = level_means(x, gradient, weights, candidates.level_penalty[j])[0], 0.0
         else:
-            gain, _ = curve_gain(x, gradient, smoothers, candidates.smoother[j], work)
-        root_strength[j] = scale[j] * math.sqrt(max(gain, 0.0))
-        reference[j] = now
-        best = max(best, root_strength[j])
+            gain, missing = curve_gain(x, gradient, smoothers, k, work)
         evaluated += 1
-    for j in range(len(scale)):
-        if reference[j] == now and root_strength[j] >= best * (1 - TIE):
-            return j, evaluated
-    return leader, evaluated
+        root_gain[j], history.reference[j] = math.sqrt(gain if gain > 0 else 0.0), now
+        strengths[j] = scale[j] * root_gain[j]
+        if len(witnesses) and k != _CATEGORY and _CONTENDER * best < strengths[j] < best:
+            curve_values(x, smoothers, k, work, twice(smoothers, k, work, missing), twiced)
+            write_witness(witnesses[j], residuals, gain, twiced, history.per_root_weight)
+        if strengths[j] > best:
+            leaders[0], leaders[1] = j, leaders[0]
+            best, next_best = strengths[j], best
+        elif strengths[j] > next_best:
+            leaders[1], next_best = j, strengths[j]
+        if strengths[runner_up] == NOT_FITTED:
+            j = runner_up
+        else:
+            bar = best * (1 - _SKIP_MARGIN)
+            j = passed = next_to_fit(
+                passed, bar, strengths, scale, history, now, distance, witnesses, residuals
+            )
+    j = 0
+    while strengths[j] < best * (1 - TIE):
+        j += 1
+    return j, evaluated
 
 # %% ../../nbs/source/splines/30_learner.ipynb #c330c8fb
+@kernel
+def _range_seen(x: Floats, weight: Floats) -> tuple[float, float, bool]:
+    """The least and the greatest value of the rows with weight, and whether another lies beyond."""
+    low, high, least, greatest = np.inf, -np.inf, np.inf, -np.inf
+    for i in range(len(x)):  # a comparison with NaN is false
+        least, greatest = x[i] if x[i] < least else least, x[i] if x[i] > greatest else greatest
+        if x[i] < low and weight[i] > 0:
+            low = x[i]
+        if x[i] > high and weight[i] > 0:
+            high = x[i]
+    return low, high, least < low or greatest > high
+
+
 def _level_beyond_training(
     curve: Curve, values: Floats, x: Floats, weight: Floats
 ) -> tuple[Curve, Floats]:
     """Shared knots reach out to the held-out rows. A fold must treat those as it would new ones."""
-    seen = x[weight > 0]
-    low, high = np.nanmin(seen), np.nanmax(seen)
-    beyond = np.flatnonzero((x < low) | (x > high))
-    if len(beyond):
-        curve = curve.within(low, high)
+    low, high, any_beyond = _range_seen(x, weight)
+    if any_beyond:
+        curve, beyond = curve.within(low, high), (x < low) | (x > high)
         values[beyond] = curve.effect(curve.feature, x[beyond])
     return curve, values
 
@@ -183,8 +173,7 @@ _RANKING_DECIMALS = 9  # so that rounding never orders two copies of a feature
 class SplineLearner:
     """Fits a gradient by the best one of `columns`: a smoothing spline, or shrunken label means.
 
-    After a step, `strength` is the winner's gain over its `chance_gain`. `evaluated` counts the
-    fits of all the steps so far.
+    `evaluated` counts the fits of all the steps so far.
     """
 
     def __init__(
@@ -210,17 +199,32 @@ class SplineLearner:
             self._smoothers = reweighted(self._smoothers, X, weight, numeric)
         self._candidates = _candidates(X, n_levels, weight, columns, self._smoothers, df)
         self.columns = self._candidates.columns
-        self._bounds = _Bounds.unknown(len(self.columns), weight)
+        self._history = History.empty(len(self.columns), weight)
+        self._witnesses = no_witnesses(len(self.columns), len(weight))
+        self._fields = self._for_kernel(self._history)
         self._steps = 0
         self.evaluated = 0
-        self.strength = 0.0
+        self._winner = 0
+
+    def _for_kernel(self, history: History) -> tuple[Any, ...]:
+        """numba recognizes plain tuples sooner than named ones."""
+        return tuple(self._candidates), tuple(self._smoothers), tuple(history)
+
+    @property
+    def strength(self) -> float:
+        """The last winner's gain over its `chance_gain`; 0 if there are no candidates."""
+        if not len(self.columns):
+            return 0.0
+        return (
+            float(self._candidates.scale[self._winner] * self._history.root_gain[self._winner]) ** 2
+        )
 
     @staticmethod
     def footprint(n_rows: int, n_levels: Ints, df: float = 4) -> Footprint:
         """The memory of a learner for features with these numbers of labels."""
         smoothers = int(np.count_nonzero(n_levels == 0)) * smoother_bytes(n_rows, df)
-        gradients = FLOAT_BYTES * n_rows * _n_recent(len(n_levels))
-        return Footprint(smoothers + gradients, remedy="Keep fewer features with screener=.")
+        bounds = bounds_bytes(len(n_levels), n_rows)
+        return Footprint(smoothers + bounds, remedy="Keep fewer features with screener=.")
 
     def step(
         self, at: Derivatives, rows: Ints | None = None, rng: object = None
@@ -228,29 +232,20 @@ class SplineLearner:
         """The best fit to `at.gradient`, and each row's value. It uses no bag or chance."""
         if not len(self.columns):
             return None, np.zeros(len(self._weight))
-        now = self._steps % len(self._bounds.recent)
-        winner, evaluated = _strongest(
-            self._XT, at.gradient, self._candidates, self._smoothers, self._bounds, now
+        self._winner, evaluated = _strongest(
+            self._XT, at.gradient, self._fields, self._witnesses, self._steps
         )
         self._steps += 1
         self.evaluated += evaluated
-        self.strength = self._bounds.root_strength[winner] ** 2
-        return self._fit(winner, at.gradient)
+        return self._fit(self._winner, at.gradient)
 
     def strongest(self, at: Derivatives) -> Ints:
-        """All the usable columns, in order of how well they fit `at.gradient`."""
-        fits = (self._fit(j, at.gradient) for j in range(len(self.columns)))
-        explained = np.array([values @ at.gradient for _, values in fits])
-        strength = (explained * self._candidates.scale**2).round(_RANKING_DECIMALS)
-        return self.columns[np.argsort(-strength, kind="stable")]
-
-    def shortlist(self, at: Derivatives, count: int) -> Ints:
-        """The `count` columns that would be strongest as a step from `at`, in their own order."""
-        bounds = _Bounds.unknown(len(self.columns), self._weight)  # so that every one is fitted
+        """All the usable columns, in order of how strong they would be as a step from `at`."""
+        history = History.empty(len(self.columns), self._weight)  # so that every one is fitted
         if len(self.columns):
-            _strongest(self._XT, at.gradient, self._candidates, self._smoothers, bounds, 0)
-        order = np.argsort(-bounds.root_strength.round(_RANKING_DECIMALS), kind="stable")
-        return np.sort(self.columns[order[:count]])
+            _strongest(self._XT, at.gradient, self._for_kernel(history), no_witnesses(0, 0), 0)
+        root_strength = (self._candidates.scale * history.root_gain).round(_RANKING_DECIMALS)
+        return self.columns[np.argsort(-root_strength, kind="stable")]
 
     def _fit(self, j: int, gradient: Floats) -> tuple[Term, Floats]:
         candidates, smoothers = self._candidates, self._smoothers

@@ -12,7 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..support.compiled import Bools, Floats, Ints, kernel
+from survboost.support.compiled import (
+    Bools,
+    Floats,
+    Ints,
+    kernel,
+    light_kernel,
+)
 from .binning import Bins
 from .histograms import FEATURES_AT_ONCE, RowNumbers, Target, fill, subtract
 from .routing import WORK_PER_CALL, children
@@ -63,7 +69,7 @@ def new_workspace(bins: Bins, rules: Rules, max_splits: int) -> Workspace:
 _NO_SIBLING = -1
 
 
-@kernel
+@light_kernel
 def _start_root(root: Node, rows: RowNumbers, target: Target) -> None:
     gradient = weight = 0.0
     for row in rows:
@@ -75,7 +81,7 @@ def _start_root(root: Node, rows: RowNumbers, target: Target) -> None:
     root.sibling_slot = _NO_SIBLING
 
 # %% ../../nbs/source/trees/30_grower.ipynb #88c3f617
-@kernel
+@light_kernel
 def _sum_of_squares(node: Node, rows: RowNumbers, target: Target) -> float:
     mean = node.gradient / node.weight
     squares = 0.0
@@ -86,7 +92,7 @@ def _sum_of_squares(node: Node, rows: RowNumbers, target: Target) -> float:
     return squares
 
 
-@kernel
+@light_kernel
 def _may_split(node: Node, rows: RowNumbers, target: Target, rules: Rules) -> bool:
     if node.depth >= rules.max_depth or node.weight < rules.min_split:
         return False

@@ -6,15 +6,13 @@
 __all__ = ['GRADIENT', 'WEIGHT', 'RowNumbers', 'FEATURES_AT_ONCE', 'Target', 'fill', 'subtract', 'summable']
 
 # %% ../../nbs/source/trees/24_histograms.ipynb #6d244385
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from ..support.compiled import Floats, Ints, kernel
+from ..support.compiled import Floats, Ints, kernel, light_kernel
+from ..support.vector_add import add_to_row
 from .binning import Bins
 
 # %% ../../nbs/source/trees/24_histograms.ipynb #b7e23ce7
@@ -28,32 +26,6 @@ class Target(NamedTuple):
     gradient: Floats  # weight times response
     weight: Floats
 
-# %% ../../nbs/source/trees/24_histograms.ipynb #1492c472
-def _add_row_plainly(histogram: Floats, code: int, gradient: float, weight: float) -> None:
-    histogram[code, GRADIENT] += gradient
-    histogram[code, WEIGHT] += weight
-
-
-def _add_row_in_llvm(typing: Any, histogram: Any, code: Any, gradient: Any, weight: Any) -> Any:
-    """Takes the types of the arguments, and gives the signature and a writer of the code."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        histogram_value, code_value, gradient_value, weight_value = arguments
-        index = context.cast(builder, code_value, code, numba.intp)
-        pair = ir.VectorType(ir.DoubleType(), 2)(ir.Undefined)
-        pair = builder.insert_element(pair, gradient_value, index.type(GRADIENT))
-        pair = builder.insert_element(pair, weight_value, index.type(WEIGHT))
-        data = context.make_array(histogram)(context, builder, histogram_value).data
-        address = builder.gep(builder.bitcast(data, pair.type.as_pointer()), [index])
-        total = builder.fadd(builder.load(address, align=8), pair)
-        builder.store(total, address, align=8)
-
-    return numba.void(histogram, code, numba.float64, numba.float64), write
-
-
-_INTERPRETED = numba.config.DISABLE_JIT  # type: ignore[attr-defined]
-_add_row: Any = _add_row_plainly if _INTERPRETED else intrinsic(_add_row_in_llvm)
-
 # %% ../../nbs/source/trees/24_histograms.ipynb #81ae4415
 FEATURES_AT_ONCE = 4
 _ROWS_IN_CACHE = 8192
@@ -65,7 +37,7 @@ def _n_cells(n_bins: int) -> int:
     return 2 * (n_bins + 1)
 
 
-@kernel
+@light_kernel
 def fill(out: Floats, features: Ints, rows: RowNumbers, target: Target, bins: Bins) -> None:
     """Set `out[k]` to the histogram of `features[k]` over `rows`."""
     for k, feature in enumerate(features):
@@ -83,13 +55,13 @@ def fill(out: Floats, features: Ints, rows: RowNumbers, target: Target, bins: Bi
             for i in range(len(block)):
                 row = block[i]
                 gradient, weight = target.gradient[row], target.weight[row]
-                _add_row(out0, codes0[row], gradient, weight)
-                _add_row(out1, codes1[row], gradient, weight)
-                _add_row(out2, codes2[row], gradient, weight)
-                _add_row(out3, codes3[row], gradient, weight)
+                add_to_row(out0, codes0[row], (gradient, weight))
+                add_to_row(out1, codes1[row], (gradient, weight))
+                add_to_row(out2, codes2[row], (gradient, weight))
+                add_to_row(out3, codes3[row], (gradient, weight))
 
 # %% ../../nbs/source/trees/24_histograms.ipynb #da5f2a42
-@kernel
+@light_kernel
 def subtract(out: Floats, sibling: Floats, features: Ints, bins: Bins) -> None:
     """Turn a parent's histograms, in `out`, into those of one child, given the other's."""
     for k, feature in enumerate(features):

@@ -10,7 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..support.compiled import Bools, Floats, Ints, kernel
+from survboost.support.compiled import (
+    Bools,
+    Floats,
+    Ints,
+    kernel,
+    light_kernel,
+)
 from .binning import Bins
 from .histograms import GRADIENT, WEIGHT
 
@@ -123,7 +129,7 @@ def _right_is_heavier(node: Node) -> bool:
     return node.left_weight < (0.5 - MARGIN) * node.weight
 
 
-@kernel
+@light_kernel
 def _try_number(node: Node, histogram: Floats, order: Ints, missing: int, cuts: _Cuts) -> bool:
     """Whether a cut of these bins improves the node's split. `missing` is that bin's number."""
     improved = False
@@ -184,7 +190,7 @@ def _price(n_levels: int, variance: float, level_penalty: float) -> _Price:
     return _Price(_VARIANCES_PER_LEVEL * charged * variance, 1 + _DISCOUNT_PER_LEVEL * charged)
 
 # %% ../../nbs/source/trees/27_splitting.ipynb #4cdfa038
-@kernel
+@light_kernel
 def _try_category(
     node: Node, histogram: Floats, levels: Ints, cuts: _Cuts, level_penalty: float
 ) -> int:
