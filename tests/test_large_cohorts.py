@@ -159,7 +159,7 @@ def test_a_fold_on_shared_knots_fits_by_least_squares_on_its_own_rows():
     X[::7, 1], weight, columns = np.nan, 1.0 * (rng.random(200) < 0.7), np.arange(2)
     smoothers = reweighted(prepare_smoothers(X, np.ones(200), columns, 4), X, weight, columns)
     line = X[:, 0] - np.average(X[:, 0], weights=weight)
-    *_, values = fit_curve(X[:, 0], weight * line, weight, smoothers, 0)
+    fit_curve(X[:, 0], weight * line, weight, smoothers, 0, values := np.empty(len(X)))
     np.testing.assert_allclose(values, line, atol=1e-8)
     assert smoothers.missing_weight[1] == weight[::7].sum()
 

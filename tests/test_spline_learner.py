@@ -102,7 +102,7 @@ def test_the_banded_smoother_is_the_dense_one(kind, df):
         array[:] = 1  # as if used
     gain, _ = curve_gain(x, weight * u, ours, 0, work)
     assert gain == pytest.approx(weight @ (u**2 - (u - fitted) ** 2), rel=1e-6)
-    _, _, values = fit_curve(x, weight * u, weight, ours, 0)
+    fit_curve(x, weight * u, weight, ours, 0, values := np.empty(len(x)))
     assert_allclose(values, fitted - np.average(fitted, weights=weight), atol=1e-7)
 
 
@@ -113,7 +113,7 @@ def test_a_straight_smoother_is_least_squares(kind, df):
     u, weight = rng.normal(size=N), rng.uniform(0.5, 2, N)
     slope = np.polyfit(x, u, 1, w=np.sqrt(weight))[0]
     ours = prepare_smoothers(x[:, None], weight, np.array([0]), df)
-    _, _, values = fit_curve(x, weight * u, weight, ours, 0)
+    fit_curve(x, weight * u, weight, ours, 0, values := np.empty(len(x)))
     assert_allclose(values, slope * (x - np.average(x, weights=weight)), atol=1e-12)
 
 

@@ -6,6 +6,7 @@
 __all__ = ['relative_influence', 'SplineBoost']
 
 # %% ../../nbs/source/boosting/50_spline_boost.ipynb #51eec9cb
+import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from ..data.cohort import Cohort
 from ..data.table import Schema
 from ..data.vectors import check_number
 from ..model.fitted import Model
-from ..model.importance import weighted_spread
+from ..model.importance import weighted_spread, weighted_variance
 from ..model.preparation import Plan
 from ..model.terms import Curve
 from ..splines.surface import Surface
@@ -35,17 +36,19 @@ def relative_influence(model: Model, X: Floats, weight: Floats) -> Floats:
         if isinstance(term, Curve) and len(term.knots) > 2:
             curves.setdefault(term.feature, []).append(term)
     paired = {j for term in model.terms if isinstance(term, Surface) for j in term.features}
-    for j in model.used:
-        variance = weighted_spread(contributions[:, j], weight) ** 2
-        known = ~np.isnan(X[:, j])
-        if j in curves and known.any():
-            x, w = X[:, j][known], weight[known]
+    total_weight = weight.sum()
+    for j in model.used.tolist():
+        x, own = X[:, j], contributions[:, j]
+        variance = weighted_variance(own, weight)
+        known = weight * ~np.isnan(x)
+        if j in curves and (known_weight := known.sum()):
             # Swap the curve's variance among the rows that have a value for the paper's measure.
-            slopes = sum(curve.derivative(x) for curve in curves[j]) * weighted_spread(x, w)
-            values = model.effect(j, x) if j in paired else contributions[:, j][known]
-            swap = w @ slopes**2 - w.sum() * weighted_spread(values, w) ** 2
-            variance += swap / weight.sum()
-        influence[j] = np.sqrt(np.maximum(variance, 0.0))
+            slopes = sum(curve.derivative(x) for curve in curves[j])
+            slopes *= math.sqrt(weighted_variance(x, known))
+            values = model.effect(j, x) if j in paired else own
+            swap = known @ slopes**2 - known_weight * weighted_variance(values, known)
+            variance += swap / total_weight
+        influence[j] = math.sqrt(max(variance, 0.0))
     return influence
 
 # %% ../../nbs/source/boosting/50_spline_boost.ipynb #138dcfa1

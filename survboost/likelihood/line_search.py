@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .sweep import CoxData, fill_sweep, room_for
+from .sweep import SWEEP_ARRAYS, CoxData, fill_sweep
 from survboost.support.compiled import (
     Floats,
     kernel,
     light_kernel,
     light_vector_kernel,
 )
+from ..support.scratch import scratch
 
 # %% ../../nbs/source/likelihood/37_line_search.ipynb #7f99506f
 class _Point(NamedTuple):
@@ -52,13 +53,14 @@ def _newton_step(last: _Point, here: _Point) -> float:
 # %% ../../nbs/source/likelihood/37_line_search.ipynb #aff1f0d4
 _SMALL_ERROR = 5e-8  # relative. The error after a step is less than its product with the last one
 _NARROW_BRACKET = 1e-9  # of its upper end
+_OWN_ARRAYS = 5  # for the trial scores, and what a sweep says of them
 _MOST_SWEEPS = 60  # bisection alone would by then have used up a float's digits
 
 
 @light_kernel
 def _search(
     fields: tuple[Any, ...], score: Floats, direction: Floats, gradient: Floats, curvature: Floats,
-    longest: float, room: Floats, kept: np.ndarray,
+    longest: float, room: Floats,
 ) -> float:  # fmt: skip
     last = _point(0.0, direction, gradient, curvature)
     if not (last.slope > 0 and last.bound > 0):
@@ -69,12 +71,12 @@ def _search(
     low, high = 0.0, longest / largest
     size = min(last.slope / last.bound, high)
     n, m, none = len(score), len(CoxData(*fields).mass), room[:0]
-    trial, gradient, curvature = room[-1, :n], room[-2, :n], room[-3, :n]
-    hazard, shift = room[-4, :m], room[-5, :m]
+    trial, gradient, curvature = room[0, :n], room[1, :n], room[2, :n]
+    hazard, shift, room = room[3, :m], room[4, :m], room[_OWN_ARRAYS:]
     for _ in range(_MOST_SWEEPS):
         for i in range(n):
             trial[i] = score[i] + size * direction[i]
-        fill_sweep(fields, trial, none, gradient, curvature, none, none, hazard, shift, room, kept)
+        fill_sweep(fields, trial, none, gradient, curvature, none, none, hazard, shift, room)
         here = _point(size, direction, gradient, curvature)
         low, high = (size, high) if here.slope > 0 else (low, size)
         step = _newton_step(last, here)
@@ -95,5 +97,5 @@ def cox_line_search(
 
     `gradient` and `curvature` are the derivatives at `score`.
     """
-    room = room_for(data, len(score), has_directions=False, more=5)
-    return _search(tuple(data), score, direction, gradient, curvature, longest, *room)
+    room = scratch(_OWN_ARRAYS + SWEEP_ARRAYS, max(len(score), len(data.mass)) + 1)
+    return _search(tuple(data), score, direction, gradient, curvature, longest, room)

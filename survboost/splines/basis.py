@@ -8,7 +8,7 @@ __all__ = ['ORDER', 'MOMENTS', 'place_knots', 'b_splines', 'add_piece', 'upper_t
 # %% ../../nbs/source/splines/20_basis.ipynb #8a74d728
 import numpy as np
 
-from ..support.compiled import Floats, kernel
+from ..support.compiled import Floats, light_kernel
 
 # %% ../../nbs/source/splines/20_basis.ipynb #6565c8ef
 _FARTHEST_KNOT = 10.0  # in spreads beyond a decile. Further out, one piece would dwarf the others
@@ -17,7 +17,7 @@ _FARTHEST_KNOT = 10.0  # in spreads beyond a decile. Further out, one piece woul
 _NARROWEST_PIECE = 0.010471
 
 
-@kernel
+@light_kernel
 def _quantile(ascending: Floats, share: float) -> float:
     """As `np.quantile`, for sorted values and a share below 1."""
     place = share * (len(ascending) - 1)
@@ -25,7 +25,7 @@ def _quantile(ascending: Floats, share: float) -> float:
     return ascending[below] + (place - below) * (ascending[below + 1] - ascending[below])
 
 
-@kernel
+@light_kernel
 def place_knots(values: Floats, knots: Floats) -> int:
     """Fill the front of `knots`, and return the number of pieces.
 
@@ -61,7 +61,7 @@ def place_knots(values: Floats, knots: Floats) -> int:
 ORDER = 4  # the coefficients of a cubic, and the B-splines that are not zero on a piece
 
 
-@kernel
+@light_kernel
 def b_splines(knots: Floats, k: int, basis: Floats) -> None:
     """Make basis[a, d], from zeros, the coefficient of t**d in the a-th B-spline of piece `k`."""
     width = knots[k + 1] - knots[k]
@@ -81,7 +81,7 @@ def b_splines(knots: Floats, k: int, basis: Floats) -> None:
 MOMENTS = 2 * ORDER - 1
 
 
-@kernel
+@light_kernel
 def add_piece(
     basis: Floats, moments: Floats, width: float, k: int, gram: Floats, roughness: Floats
 ) -> None:

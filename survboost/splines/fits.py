@@ -8,7 +8,7 @@ __all__ = ['MISSING_PRIOR', 'RELATIVE_ONLY', 'Workspace', 'new_workspace', 'curv
 
 # %% ../../nbs/source/splines/25_fits.ipynb #14e0b1f5
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
@@ -148,10 +148,11 @@ def curve_values(
 
 @vector_kernel
 def fit_curve(
-    x: Floats, gradient: Floats, weight: Floats, smoothers: Smoothers, j: int
-) -> tuple[Floats, float, Floats]:
-    """The centred fit of smoother `j`: its cubics, its value at NaN, and each row's value."""
-    work, values = new_workspace(smoothers.pieces[j] + ORDER - 1), np.empty(len(x))
+    x: Floats, gradient: Floats, weight: Floats, fields: tuple[Any, ...], j: int, values: Floats
+) -> tuple[Floats, float]:
+    """Fill in the `values` of smoother `j`, centred. Returns its cubics, and its value at NaN."""
+    smoothers = Smoothers(*fields)
+    work = new_workspace(smoothers.pieces[j] + ORDER - 1)
     _, missing = curve_gain(x, gradient, smoothers, j, work)
     curve_values(x, smoothers, j, work, missing, values)
     cubics, row_piece = work.sums[: smoothers.pieces[j]].copy(), smoothers.row_piece[j]
@@ -165,7 +166,7 @@ def fit_curve(
         cubics[k, 0] -= mean
     for i in range(len(x)):
         values[i] = missing if row_piece[i] == MISSING else values[i] - mean
-    return cubics, missing, values
+    return cubics, missing
 
 # %% ../../nbs/source/splines/25_fits.ipynb #fc6ab953
 @light_vector_kernel

@@ -39,7 +39,12 @@ from survboost.splines.fits import (
     twice,
 )
 from .smoothers import Smoothers, prepare_smoothers, reweighted, smoother_bytes
-from ..support.compiled import Floats, Ints, kernel, vector_kernel
+from survboost.support.compiled import (
+    Floats,
+    Ints,
+    light_kernel,
+    vector_kernel,
+)
 from ..support.memory import Footprint
 
 # %% ../../nbs/source/splines/30_learner.ipynb #49b707b4
@@ -143,7 +148,7 @@ def _strongest(
     return j, evaluated
 
 # %% ../../nbs/source/splines/30_learner.ipynb #c330c8fb
-@kernel
+@light_kernel
 def _range_seen(x: Floats, weight: Floats) -> tuple[float, float, bool]:
     """The least and the greatest value of the rows with weight, and whether another lies beyond."""
     low, high, least, greatest = np.inf, -np.inf, np.inf, -np.inf
@@ -252,7 +257,8 @@ class SplineLearner:
         feature = int(candidates.columns[j])
         x = self._XT[feature]
         if (k := candidates.smoother[j]) != _CATEGORY:
-            cubics, missing, values = fit_curve(x, gradient, self._weight, smoothers, k)
+            values = np.empty(len(x))
+            cubics, missing = fit_curve(x, gradient, self._weight, tuple(smoothers), k, values)
             knots = smoothers.knots[k, : len(cubics) + 1].copy()
             curve = Curve(feature, knots, cubics, missing)
             if self._shares_knots:

@@ -12,34 +12,37 @@ from typing import NamedTuple
 import numpy as np
 
 from .basis import MOMENTS, ORDER, add_piece, b_splines, place_knots
-from ..support.compiled import Floats, Ints, kernel
+from ..support.compiled import Floats, Ints, kernel, light_kernel
+from ..support.vector_add import add_to_row
 
 # %% ../../nbs/source/splines/22_smoothers.ipynb #7863fb61
-@kernel
-def _factorize(
-    gram: Floats, roughness: Floats, lam: float, factor: Floats, inverse: Floats
-) -> float:
+@light_kernel
+def _factorize(gram: Floats, roughness: Floats, lam: float, factor: Floats) -> float:
     """Fill `factor` with the band of L', but with 1/D on its diagonal, and return the df."""
     size = len(roughness)
+    due0 = due1 = due2 = 0.0  # what the rows so far take from row a, ...
+    next0 = next1 = last0 = 0.0  # ... from row a + 1, and from row a + 2
     for a in range(size):
-        for d in range(ORDER):
-            factor[a, d] = gram[a, d] + lam * roughness[a, d]
-    for a in range(size):
-        factor[a, 0] = 1.0 / factor[a, 0]
-        for d in range(1, min(ORDER, size - a)):
-            ratio = factor[a, d] * factor[a, 0]
-            for e in range(d, ORDER):
-                factor[a + d, e - d] -= ratio * factor[a, e]
-            factor[a, d] = ratio
+        diagonal = gram[a, 0] + lam * roughness[a, 0] - due0
+        band1 = gram[a, 1] + lam * roughness[a, 1] - due1
+        band2 = gram[a, 2] + lam * roughness[a, 2] - due2
+        band3 = gram[a, 3] + lam * roughness[a, 3]
+        scale = 1 / diagonal
+        l1, l2, l3 = band1 * scale, band2 * scale, band3 * scale
+        factor[a, 0], factor[a, 1], factor[a, 2], factor[a, 3] = scale, l1, l2, l3
+        due0, due1, due2 = next0 + l1 * band1, next1 + l1 * band2, l1 * band3
+        next0, next1, last0 = last0 + l2 * band2, l2 * band3, l3 * band3
     trace = 0.0
+    z11 = z12 = z13 = z22 = z23 = z33 = 0.0  # z12 is the inverse's entry at a + 1, a + 2
     for a in range(size - 1, -1, -1):
-        reach = min(ORDER, size - a)
-        for d in range(reach - 1, -1, -1):
-            value = 0.0 if d else factor[a, 0]
-            for e in range(1, reach):
-                value -= factor[a, e] * inverse[a + min(d, e), abs(d - e)]
-            inverse[a, d] = value
-            trace += (2 if d else 1) * value * gram[a, d]  # off the diagonal, entries come in pairs
+        l1, l2, l3 = factor[a, 1], factor[a, 2], factor[a, 3]
+        z01 = -(l1 * z11 + l2 * z12 + l3 * z13)
+        z02 = -(l1 * z12 + l2 * z22 + l3 * z23)
+        z03 = -(l1 * z13 + l2 * z23 + l3 * z33)
+        z00 = factor[a, 0] - (l1 * z01 + l2 * z02 + l3 * z03)
+        off_diagonal = z01 * gram[a, 1] + z02 * gram[a, 2] + z03 * gram[a, 3]
+        trace += z00 * gram[a, 0] + 2 * off_diagonal
+        z11, z12, z13, z22, z23, z33 = z00, z01, z02, z11, z12, z22
     return trace
 
 # %% ../../nbs/source/splines/22_smoothers.ipynb #03c544bc
@@ -52,19 +55,18 @@ _MOST_TRIES = 50  # bisection alone needs 36
 _LEAST_CURVATURE = 1e-12  # stands in for df - 2, where rounding leaves none
 
 
-@kernel
+@light_kernel
 def _calibrate(
     gram: Floats, roughness: Floats, total_weight: float, df: float, factor: Floats
 ) -> tuple[float, float]:
     """Leave in `factor` the smoother nearest to `df`. Returns its df, and lambda per weight."""
-    inverse = np.zeros((len(roughness), ORDER))
     low, high = _LOG_LAMBDA_LOW, _LOG_LAMBDA_HIGH
     log_lam = last_log_lam = _FIRST_GUESS
     slope = _FIRST_SLOPE
     found = last_miss = lam = 0.0
     for _ in range(_MOST_TRIES):
         lam = math.exp(log_lam)
-        found = _factorize(gram, roughness, total_weight * lam, factor, inverse)
+        found = _factorize(gram, roughness, total_weight * lam, factor)
         miss = math.log(max(found - 2, _LEAST_CURVATURE) / (df - 2))
         if abs(miss) < _DF_TOLERANCE or high - low < _NARROW_BRACKET:
             break
@@ -95,32 +97,44 @@ class Smoothers(NamedTuple):
 MISSING = 255  # the largest uint8, which is therefore no piece's number
 
 # %% ../../nbs/source/splines/22_smoothers.ipynb #9abdc39a
-@kernel
-def _assign_rows(
+_ROWS_IN_CACHE = 2048
+
+
+@light_kernel
+def _assign_rows(x: Floats, inner_knots: Floats, row_piece: np.ndarray) -> None:
+    """Count the knots that each row has passed. A count has no branch to guess wrong."""
+    for first in range(0, len(x), _ROWS_IN_CACHE):
+        block, piece = x[first : first + _ROWS_IN_CACHE], row_piece[first : first + _ROWS_IN_CACHE]
+        for knot in inner_knots:
+            for i in range(len(block)):
+                piece[i] += block[i] >= knot
+        for i in range(len(block)):
+            piece[i] = MISSING if math.isnan(block[i]) else piece[i]
+
+
+@light_kernel
+def _add_moments(
     x: Floats, weight: Floats, knots: Floats, row_piece: np.ndarray, moments: Floats
 ) -> tuple[float, float]:
-    """Fill `row_piece` and `moments`, and return the weights of the observed and missing rows."""
+    """Fill `moments`, and return the weights of the observed and of the missing rows."""
     observed = missing = 0.0
     for i in range(len(x)):
-        if math.isnan(x[i]):
-            row_piece[i] = MISSING
-            missing += weight[i]
+        k, w = np.uint64(row_piece[i]), weight[i]
+        if k == MISSING:
+            missing += w
             continue
-        k = 0
-        for inner in range(1, len(moments)):  # a count has no branch to guess wrong
-            k += x[i] >= knots[inner]
-        row_piece[i] = k
-        observed += weight[i]
-        width = knots[k + 1] - knots[k]
-        t = min(max((x[i] - knots[k]) / width, 0.0), 1.0) if width > 0 else 0.0
-        term = weight[i]
-        for d in range(MOMENTS):
-            moments[k, d] += term
-            term *= t
+        observed += w
+        width = knots[k + np.uint64(1)] - knots[k]
+        t = (x[i] - knots[k]) / width if width > 0 else 0.0
+        t = t if t > 0.0 else 0.0
+        t = t if t < 1.0 else 1.0
+        t2, t3 = t * t, t * t * t
+        w3 = w * t3
+        add_to_row(moments, k, (w, w * t, w * t2, w3, w3 * t, w3 * t2, w3 * t3, 0.0))
     return observed, missing
 
 
-@kernel
+@light_kernel
 def _distinct(ascending: Floats) -> int:
     """Move the distinct numbers to the front, and count them. NaN sorts last."""
     m = 0
@@ -132,13 +146,11 @@ def _distinct(ascending: Floats) -> int:
 
 # %% ../../nbs/source/splines/22_smoothers.ipynb #ac957ae5
 @kernel
-def _weigh(
-    x: Floats, weight: Floats, row_piece: np.ndarray, out: Smoothers, j: int
-) -> tuple[Floats, float]:
+def _weigh(x: Floats, weight: Floats, out: Smoothers, j: int) -> tuple[Floats, float]:
     """Fill the Gram matrix of smoother `j`. Returns its roughness, and the weight of its rows."""
     knots, basis, pieces = out.knots[j], out.basis[j], out.pieces[j]
-    moments, roughness = np.zeros((pieces, MOMENTS)), np.zeros((pieces + ORDER - 1, ORDER))
-    total_weight, out.missing_weight[j] = _assign_rows(x, weight, knots, row_piece, moments)
+    moments, roughness = np.zeros((pieces, MOMENTS + 1)), np.zeros((pieces + ORDER - 1, ORDER))
+    total_weight, out.missing_weight[j] = _add_moments(x, weight, knots, out.row_piece[j], moments)
     for k in range(pieces):
         share = (knots[k + 1] - knots[k]) / (knots[pieces] - knots[0]) if pieces > 1 else 1.0
         add_piece(basis[k], moments[k], share, k, out.gram[j], roughness)
@@ -172,12 +184,13 @@ def _prepare(
         basis[0, 1, 1] = m > 1
     out.pieces[j] = pieces
 
-    roughness, total_weight = _weigh(x, weight, out.row_piece[j], out, j)
+    _assign_rows(x, knots[1:pieces], out.row_piece[j])
+    roughness, total_weight = _weigh(x, weight, out, j)
     if pieces > 1:
         possible = pieces + (1 - _SHORT_OF_INTERPOLATING)
         out.df[j], out.lam[j] = _calibrate(gram, roughness, total_weight, min(df, possible), factor)
     else:
-        out.df[j] = _factorize(gram, roughness, 1.0, factor, np.zeros((ORDER, ORDER)))
+        out.df[j] = _factorize(gram, roughness, 1.0, factor)
 
 # %% ../../nbs/source/splines/22_smoothers.ipynb #56a48816
 _FEWEST_KNOTS = 16
@@ -236,7 +249,7 @@ def prepare_smoothers(X: Floats, weight: Floats, columns: Ints, df: float) -> Sm
     return out
 
 # %% ../../nbs/source/splines/22_smoothers.ipynb #d64015b6
-@kernel
+@light_kernel
 def _varies(x: Floats, weight: Floats, low: float, high: float) -> bool:
     """Whether the rows with weight have two values, once they are held between the end knots."""
     first = np.nan
@@ -253,19 +266,18 @@ def _varies(x: Floats, weight: Floats, low: float, high: float) -> bool:
 def _reweigh(
     XT: Floats, columns: Ints, weight: Floats, out: Smoothers, first: int, end: int
 ) -> None:
-    row_piece, inverse = np.empty(len(weight), np.uint8), np.zeros(out.gram.shape[1:])
     for j in range(first, end):
         x, knots = XT[columns[j]], out.knots[j]
         if _varies(x, weight, knots[0], knots[out.pieces[j]]):
-            roughness, total_weight = _weigh(x, weight, row_piece, out, j)
+            roughness, total_weight = _weigh(x, weight, out, j)
             lam = total_weight * out.lam[j]
-            out.df[j] = _factorize(out.gram[j], roughness, lam, out.factor[j], inverse)
+            out.df[j] = _factorize(out.gram[j], roughness, lam, out.factor[j])
 
 
 def reweighted(smoothers: Smoothers, X: Floats, weight: Floats, columns: Ints) -> Smoothers:
     """The `smoothers` of these `columns`, on the same knots, for rows of another `weight`."""
     own = ("gram", "factor", "df", "missing_weight")
-    out = smoothers._replace(**{name: np.zeros_like(getattr(smoothers, name)) for name in own})
+    out = smoothers._replace(**{name: np.zeros(getattr(smoothers, name).shape) for name in own})
     block = max(1, _VALUES_AT_ONCE // len(X))
     for first in range(0, len(columns), block):
         _reweigh(X.T, columns, weight, out, first, min(first + block, len(columns)))
