@@ -27,7 +27,7 @@ from ..penalized.path import Path
 from ..penalized.penalties import Penalty
 from ..penalized.tuning import Tuner
 from ..support.compiled import Floats
-from ..support.workers import in_parallel
+from ..support.crew import side_by_side
 from ..trees.learner import TreeOptions
 from ..trees.recipe import tree_recipe
 
@@ -58,7 +58,6 @@ class Setting:
     size: int | None
     family: Family
     seed: int
-    n_jobs: int | None
     bar: Any
 
     @property
@@ -102,7 +101,7 @@ def _penalized(tuner: _Linear, setting: Setting, shares: bool) -> Part:
     """Refitted to all the rows, at the penalty that the folds prefer."""
     if shares:
         tuner = replace(tuner, on_all_rows=tuner.path(setting.whole, setting.size))
-    choice = tuner.choose(setting.whole, setting.folds, [setting.size], setting.n_jobs)
+    choice = tuner.choose(setting.whole, setting.folds, [setting.size])
     point = tuner.path(setting.whole, setting.size).at(choice.alpha, tuner.tolerance / 100)
     terms = point.terms()
     return Part(np.array(choice.scores_in(point.unit)), lambda: terms)
@@ -158,8 +157,8 @@ def _boosted(recipe: Recipe, setting: Setting) -> Part:
         seed = None if recipe.seed is None else recipe.seed + k
         return Run(replace(recipe, seed=seed), fold, fold.offered(setting.size))
 
-    runs = in_parallel(begin, range(len(setting.folds)), setting.n_jobs, shared=True)
-    steps = max(advance_until_turned(runs, "cv", setting.n_jobs, setting.bar), _FEWEST_STEPS)
+    runs = side_by_side(begin, range(len(setting.folds)))
+    steps = max(advance_until_turned(runs, "cv", setting.bar), _FEWEST_STEPS)
     scores = np.array([run.score_at(steps) - run.fold.cohort.offset for run in runs])
     if len(runs) > 1 or not setting.large:
         models = [total_of(run.stages[: steps + 1]) for run in runs]
@@ -223,5 +222,7 @@ KINDS = ("linear", "splines", "trees")
 
 def fit_parts(setting: Setting) -> list[tuple[str, Part]]:
     """Each part with its kind: ridge, the lasso if the data are wide, splines and trees."""
-    linear = [("linear", part) for part in linear_parts(setting)]
-    return [*linear, ("splines", spline_part(setting)), ("trees", tree_part(setting))]
+    # The linear parts spend longest in Python, so they go beside the trees, which spend least.
+    makers = linear_parts, lambda one: [tree_part(one)], lambda one: [spline_part(one)]
+    linear, (trees,), (splines,) = side_by_side(lambda make: make(setting), makers)
+    return [*(("linear", part) for part in linear), ("splines", splines), ("trees", trees)]

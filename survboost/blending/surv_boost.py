@@ -188,7 +188,7 @@ class SurvBoost(SurvivalEstimator):
         whole, *folds = plan.folds(cohort, _splits(cohort, plan))
         sizes = plan.sizes(cohort)
         with progress_bar(self.verbose) as bar:
-            setting = Setting(whole, folds, None, plan.family, plan.seed, plan.n_jobs, bar)
+            setting = Setting(whole, folds, None, plan.family, plan.seed, bar)
             blends = [blend(replace(setting, size=size)) for size in sizes]
         best = highest(np.array([one.loglik for one in blends]))
         chosen = blends[best]

@@ -167,7 +167,7 @@ class Booster(SurvivalEstimator):
             stages = rescaled(stages, 1 / self.calibration_slope_, fold, plan.family)
         run = Run(recipe, fold, fold.offered(size), stages)
         with progress_bar(self.verbose, more) as bar:
-            advance([run], more, None, bar)
+            advance([run], more, bar)
         earlier = self.history_.iloc[: self.n_estimators_][["train"]]
         history = pd.concat([earlier, history_of([run])]).reset_index(drop=True).rename_axis("step")
         return Boosted(run, [], run.steps, size, history)

@@ -25,9 +25,10 @@ from ..model.footprint import costliest_columns, fit_footprint, mandatory_footpr
 from ..model.preparation import Fold, Plan
 from ..model.size import Size
 from ..support.compiled import Floats
+from ..support.crew import crew_size, side_by_side
 from ..support.memory import Footprint
 from ..support.scratch import reusing_memory
-from ..support.workers import in_parallel, local_workers
+from ..support.workers import local_workers
 
 # %% ../../nbs/source/boosting/20_stopping.ipynb #30ac512b
 MOST_STEPS = 5000
@@ -69,9 +70,9 @@ def progress_bar(verbose: bool, total: int | None = None) -> Any:
 _STEPS_A_TURN = 8
 
 
-def advance(runs: list[Run], steps: int, n_jobs: int | None, bar: Any) -> None:
+def advance(runs: list[Run], steps: int, bar: Any) -> None:
     """Take `steps` more steps in every run."""
-    workers = min(local_workers(n_jobs, shared=True), len(runs))
+    workers = min(crew_size(), len(runs))
     turn = steps if workers == 1 else _STEPS_A_TURN  # by turns, five runs keep two threads busy
     queue: SimpleQueue[tuple[Run, int]] = SimpleQueue()
     for run in runs:
@@ -87,7 +88,7 @@ def advance(runs: list[Run], steps: int, n_jobs: int | None, bar: Any) -> None:
                 if left > turn:
                     queue.put((run, left - turn))
 
-    in_parallel(work, range(workers), n_jobs, shared=True)
+    side_by_side(work, range(workers))
 
 
 def held_curve(runs: list[Run]) -> Floats:
@@ -96,7 +97,7 @@ def held_curve(runs: list[Run]) -> Floats:
     return np.sum([curve for curve, _ in held], axis=0) / sum(size for _, size in held)
 
 
-def advance_until_turned(runs: list[Run], rule: str, n_jobs: int | None, bar: Any) -> int:
+def advance_until_turned(runs: list[Run], rule: str, bar: Any) -> int:
     """Advance `runs` until `rule` is met, and return the number of steps that it picks."""
     recipe = runs[0].recipe
     patience = recipe.patience or _PATIENCE
@@ -111,7 +112,7 @@ def advance_until_turned(runs: list[Run], rule: str, n_jobs: int | None, bar: An
                 more = 0 if is_within_noise(curve, patience) else min(more, _WINDOW)
         if not more or runs[0].steps >= MOST_STEPS:
             return best
-        advance(runs, min(max(more, _WINDOW), MOST_STEPS - runs[0].steps), n_jobs, bar)
+        advance(runs, min(max(more, _WINDOW), MOST_STEPS - runs[0].steps), bar)
 
 # %% ../../nbs/source/boosting/20_stopping.ipynb #4c8c386a
 @dataclass(frozen=True, eq=False)
@@ -137,11 +138,9 @@ def history_of(runs: list[Run]) -> pd.DataFrame:
     return pd.DataFrame(curves, index=pd.RangeIndex(first, whole.steps + 1, name="step"))
 
 
-def _runs(recipe: Recipe, folds: list[Fold], size: int | None, n_jobs: int | None) -> list[Run]:
+def _runs(recipe: Recipe, folds: list[Fold], size: int | None) -> list[Run]:
     """A new run on the `size` best features of each fold."""
-    return in_parallel(
-        lambda fold: Run(recipe, fold, fold.offered(size)), folds, n_jobs, shared=True
-    )
+    return side_by_side(lambda fold: Run(recipe, fold, fold.offered(size)), folds)
 
 
 def _splits(cohort: Cohort, plan: Plan, rule: int | str, fraction: float) -> list[Split]:
@@ -155,7 +154,7 @@ def repeated_on_all(
 ) -> Run:
     """The steps of a fold, which had these `stages`, taken again on all the rows."""
     final = Run(recipe.repeating(stages), whole, whole.offered(size))
-    advance([final], len(stages), None, bar)
+    advance([final], len(stages), bar)
     return final
 
 
@@ -164,17 +163,16 @@ def _on_folds(
     folds: list[Fold],
     size: int | None,
     rule: int | str,
-    n_jobs: int | None,
     bar: Any,
 ) -> Boosted:
     """Boost the `size` best features. The first of `folds` is that of all the rows."""
     in_turn = recipe.hurried and rule == "holdout"
-    runs = _runs(recipe, folds[1:] if in_turn else folds, size, n_jobs)
+    runs = _runs(recipe, folds[1:] if in_turn else folds, size)
     if isinstance(rule, int):
-        advance(runs, rule, n_jobs, bar)
+        advance(runs, rule, bar)
         steps = rule
     else:
-        steps = advance_until_turned(runs, rule, n_jobs, bar)
+        steps = advance_until_turned(runs, rule, bar)
     history = history_of(runs)
     if not in_turn:
         return Boosted(runs[0], runs[1:], steps, size, history)
@@ -195,7 +193,7 @@ def boost(
     results: list[Boosted] = []
     with progress_bar(verbose, total) as bar:
         for size in sizes:
-            results.append(_on_folds(recipe, folds, size, rule, plan.n_jobs, bar))
+            results.append(_on_folds(recipe, folds, size, rule, bar))
             validation = np.array([one.history.iloc[one.steps, -1] for one in results])
             results = [results[highest(validation)]]  # the others' folds take memory
     return results[0]
@@ -206,9 +204,9 @@ def with_folds(boosted: Boosted, cohort: Cohort, plan: Plan, verbose: bool) -> B
     if Size.of(cohort, plan.family).has_many_events:
         return boosted
     folds = [plan.fold(cohort, split) for split in plan.splits(cohort)]
-    runs = _runs(boosted.run.recipe, folds, boosted.size, plan.n_jobs)
+    runs = _runs(boosted.run.recipe, folds, boosted.size)
     with progress_bar(verbose, boosted.steps * len(runs)) as bar:
-        advance(runs, boosted.steps, plan.n_jobs, bar)
+        advance(runs, boosted.steps, bar)
     return replace(boosted, folds=runs)
 
 # %% ../../nbs/source/boosting/20_stopping.ipynb #bd42472d

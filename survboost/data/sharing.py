@@ -7,10 +7,13 @@ __all__ = ['is_worth_sharing', 'Shared']
 
 # %% ../../nbs/source/data/51_sharing.ipynb #b4e9416b
 from collections.abc import Callable, Hashable
+from concurrent.futures import Future
 from threading import Lock
 from typing import Any, TypeVar
 
 from ..support.compiled import Floats
+from ..support.crew import standing_by
+from ..support.workers import result_of
 
 # %% ../../nbs/source/data/51_sharing.ipynb #f5ca7521
 _Prepared = TypeVar("_Prepared")
@@ -27,13 +30,19 @@ class Shared:
 
     def __init__(self, weight: Floats) -> None:
         self.weight = weight
-        self._made: dict[Hashable, Any] = {}
+        self._made: dict[Hashable, Future[Any]] = {}
         self._lock = Lock()
 
     def get(self, key: Hashable, prepare: Callable[[Floats], _Prepared]) -> _Prepared:
         """`prepare(weight)`, worked out by the first fold that asks for it under this `key`."""
         with self._lock:
-            if key not in self._made:
-                self._made[key] = prepare(self.weight)
-            made: _Prepared = self._made[key]
-        return made
+            is_first = key not in self._made
+            made = self._made.setdefault(key, Future())
+        if is_first:
+            try:
+                made.set_result(prepare(self.weight))
+            except BaseException as error:
+                made.set_exception(error)
+        with standing_by():
+            prepared: _Prepared = result_of(made)
+        return prepared

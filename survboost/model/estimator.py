@@ -46,6 +46,7 @@ from .recalibration import read_new_cohort, recalibrated
 from .storage import write
 from .varying import Varying, read_varying
 from ..support.compiled import Bools, Floats, Ints
+from ..support.crew import crew
 from ..support.memory import Footprint
 from ..support.tags import ensure
 
@@ -280,6 +281,10 @@ class SurvivalEstimator(Predictions, StoredEstimator):
 
     def _learn(self, cohort: Cohort, plan: Plan, has_offset: bool) -> Self:
         """Fit a `cohort` that is already read, and for which there is room."""
+        with crew(plan.n_jobs):
+            return self._restore(self._learned(cohort, plan, has_offset))
+
+    def _learned(self, cohort: Cohort, plan: Plan, has_offset: bool) -> dict[str, Any]:
         assembly = self._assemble(cohort, plan)
         ready = assembly.fold.cohort
         model = Model(
@@ -299,7 +304,7 @@ class SurvivalEstimator(Predictions, StoredEstimator):
         if assembly.attributes["out_of_fold_baseline_"]:
             model = _fit_to_share(model)
         state = {"model_": model, "_training_hashes_": training_hashes(model, ready)}
-        return self._restore(state | assembly.attributes | self._describe(model, ready))
+        return state | assembly.attributes | self._describe(model, ready)
 
     def recalibrate(
         self, X: Any, y: Any, slope: bool = True, *, sample_weight: Any = None, offset: Any = None

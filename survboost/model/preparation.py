@@ -26,8 +26,8 @@ from .size import Size
 from .terms import Levels, Line, Term
 from .varying import Varying
 from ..support.compiled import Bools, Floats, Ints
+from ..support.crew import side_by_side
 from ..support.memory import Footprint
-from ..support.workers import in_parallel
 
 # %% ../../nbs/source/model/40_preparation.ipynb #10864f3a
 @runtime_checkable
@@ -219,9 +219,7 @@ class Plan:
     def folds(self, cohort: Cohort, splits: list[Split]) -> list[Fold]:
         """The fold of all the rows, and then one for each of `splits`."""
         whole = cohort.with_weight(cohort.weight)  # makes the one matrix that they all share
-        folds = in_parallel(
-            lambda split: self.fold(whole, split), [None, *splits], self.n_jobs, shared=True
-        )
+        folds = side_by_side(lambda split: self.fold(whole, split), [None, *splits])
         if not (splits and self.shares(cohort)):
             return folds
         shared = Shared(folds[0].cohort.weight)

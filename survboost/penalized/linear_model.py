@@ -123,7 +123,7 @@ def _fit_linear(model: Any, cohort: Cohort, plan: Plan) -> Fit:
     sizes = plan.sizes(cohort)
     splits = plan.splits(cohort) if _has_a_choice(tuner, sizes) else []
     whole, *folds = plan.folds(cohort, splits)
-    choice = tuner.choose(whole, folds, sizes, plan.n_jobs)
+    choice = tuner.choose(whole, folds, sizes)
     attributes = {
         "alpha_": choice.alpha,
         "screening_size_": choice.size,

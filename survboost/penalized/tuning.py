@@ -21,7 +21,7 @@ from .path import Path
 from .penalties import Penalty
 from .unpenalized import NoFiniteEstimateError, estimate
 from ..support.compiled import Bools, Floats
-from ..support.workers import in_parallel
+from ..support.crew import side_by_side
 
 # %% ../../nbs/source/penalized/60_tuning.ipynb #d6f8bf02
 _HOPELESS_FALL, _HOPELESS_FALL_PER_EVENT = 10.0, 0.25  # of the log likelihood, below its best
@@ -88,9 +88,7 @@ class Tuner:
                 break
         return Validation(np.array(curve), kept, units, held.size)
 
-    def choose(
-        self, whole: Fold, folds: list[Fold], sizes: list[int | None], n_jobs: int | None
-    ) -> Choice:
+    def choose(self, whole: Fold, folds: list[Fold], sizes: list[int | None]) -> Choice:
         """Cross-validate. Without folds, take the strongest penalty and the first size."""
         tried, rows = [], []
         for size in sizes if folds else sizes[:1]:
@@ -98,7 +96,7 @@ class Tuner:
             alphas = (
                 np.array([self.alpha]) if given else self.path(whole, size).alphas()[:: self.stride]
             )
-            results = in_parallel(partial(self.validate, alphas, size), folds, n_jobs, shared=True)
+            results = side_by_side(partial(self.validate, alphas, size), folds)
             n_features = len(whole.columns(size)) if size is None else size
             for k, loglik in enumerate(_per_event(results)):
                 scores = [result.scores[k] for result in results]

@@ -8,7 +8,7 @@ __all__ = ['Job', 'stop_if_abandoned', 'new_job', 'result_of', 'local_workers', 
 # %% ../../nbs/source/support/20_workers.ipynb #67370d71
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -65,6 +65,7 @@ _WAKE_SECONDS = 0.1  # on Windows, Ctrl-C does not end a wait
 def result_of(future: Future[_Result]) -> _Result:
     """Wait for another thread, in a way that Ctrl-C can end."""
     while not future.done():
+        stop_if_abandoned()
         wait([future], _WAKE_SECONDS)
     return future.result()
 
@@ -83,7 +84,7 @@ def _on_cluster(client: Any, tasks: Iterable[Callable[..., _Result]], common: An
 
 # %% ../../nbs/source/support/20_workers.ipynb #2e59a8f2
 def local_workers(n_jobs: int | None, *, shared: bool = False) -> int:
-    """How many tasks of `in_parallel` take memory on this machine at once."""
+    """How many tasks take memory on this machine at once. `shared` ones never leave it."""
     backend, _ = get_active_backend()
     on_cluster = hasattr(backend, "client") and not shared
     if backend.nesting_level or _current_job.get() or on_cluster:
@@ -91,36 +92,16 @@ def local_workers(n_jobs: int | None, *, shared: bool = False) -> int:
     return int(effective_n_jobs(n_jobs))
 
 
-def _on_threads(
-    tasks: Iterable[Callable[..., _Result]], workers: int, common: Any
-) -> list[_Result]:
-    """joblib looks for results only every 10 ms, which is as long as many of these tasks take."""
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="survboost")
-    try:
-        with new_job() as job:
-            futures = [pool.submit(job.run, task, *common) for task in tasks]
-            return [result_of(future) for future in futures]
-    finally:
-        pool.shutdown(wait=False)
-
-
 def in_parallel(
-    function: Callable[..., _Result],
-    items: Iterable[Any],
-    n_jobs: int | None,
-    *common: Any,
-    shared: bool = False,
+    function: Callable[..., _Result], items: Iterable[Any], n_jobs: int | None, *common: Any
 ) -> list[_Result]:
-    """`function(item, *common)` of each item. Work that changes `shared` state stays on threads."""
+    """`function(item, *common)` of each item."""
     backend, _ = get_active_backend()
     tasks = (partial(function, item) for item in items)
-    if hasattr(backend, "client") and not (shared or backend.nesting_level or n_jobs == 1):
+    if hasattr(backend, "client") and not (backend.nesting_level or n_jobs == 1):
         return _on_cluster(backend.client, tasks, common)
-    workers = local_workers(n_jobs, shared=shared)
-    if workers == 1:
+    if local_workers(n_jobs) == 1:
         return [task(*common) for task in tasks]
-    if shared:
-        return _on_threads(tasks, workers, common)
     # Each of scikit-learn's tasks swaps the process's warning filters, and threads can mix them up.
     with new_job() as job, warnings.catch_warnings():
         pool = Parallel(n_jobs=n_jobs, prefer="threads")

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ..data.table import Schema, Table
 from ..support.compiled import Bools, Floats, Ints, kernel
+from ..support.crew import side_by_side
 from ..support.memory import Footprint
 
 # %% ../../nbs/source/trees/20_binning.ipynb #f355aa89
@@ -208,11 +209,13 @@ def bin_features(
     present = np.flatnonzero(weight)
     present_weight = weight[present]
     width = max(1, _VALUES_PER_BLOCK // len(X))
-    blocks = []
-    for begin in range(0, max(len(column), 1), width):
+
+    def bin_block(begin: int) -> _Block:
         some = slice(begin, begin + width)
         values = np.ascontiguousarray(X.T[column[some]])
-        blocks.append(_bin_block(values, n_levels[some], present_weight, present, int(max_bins)))
+        return _bin_block(values, n_levels[some], present_weight, present, int(max_bins))
+
+    blocks = side_by_side(bin_block, range(0, max(len(column), 1), width))
     whole = _Block(*map(np.concatenate, zip(*blocks, strict=True)))
     return Bins(
         codes=whole.codes,
