@@ -16,6 +16,7 @@ from scipy.special import ndtr, ndtri
 from ..data.table import Schema
 from ..model.terms import Line, Term
 from ..support.compiled import Floats, Ints, kernel
+from ..support.crew import in_blocks, side_by_side
 from ..support.tags import ensure, stored
 
 # %% ../../nbs/source/blending/08_normal_scores.ipynb #871c31fb
@@ -119,19 +120,18 @@ class Polylines(Term):
         _add_polylines(_for_kernel(X), self.columns, self.knots, self.values, out, places)
 
 # %% ../../nbs/source/blending/08_normal_scores.ipynb #1aa899ae
-_COLUMNS_AT_ONCE = 256  # bounds the memory of the sorted copies
-
-
 def normal_scores(X: Floats, weight: Floats, columns: Ints) -> Polylines:
     """The map from each of these numeric `columns` of `X` to its normal scores."""
     knots = np.zeros((len(columns), len(_KNOT_SHARES)))
     midranks, present = np.full(knots.shape, 0.5), np.flatnonzero(weight)
-    for first in range(0, len(columns), _COLUMNS_AT_ONCE):
-        some = slice(first, first + _COLUMNS_AT_ONCE)
+
+    def fill(some: slice) -> None:
         values = X.T[columns[some]].take(present, axis=1)
         order = values.argsort(axis=1)
         ascending = np.take_along_axis(values, order, axis=1)
         _fill_knots(ascending, weight[present][order], _KNOT_SHARES, knots[some], midranks[some])
+
+    side_by_side(fill, in_blocks(len(columns), len(X)))
     return Polylines(columns, knots, np.clip(ndtri(midranks), -_FARTHEST, _FARTHEST))
 
 

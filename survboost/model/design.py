@@ -13,13 +13,14 @@ import numpy as np
 from ..data.cohort import Cohort
 from .bends import Bend, Knots, spline_columns
 from .terms import Levels, Line, Term
-from ..support.compiled import Floats, Ints, kernel
+from ..support.compiled import Floats, Ints, light_kernel
+from ..support.crew import in_blocks, side_by_side
 
 # %% ../../nbs/source/model/30_design.ipynb #77b8df9b
 _NO_RANGE = 1e-300  # the reciprocal of anything smaller may overflow
 
 
-@kernel
+@light_kernel
 def _standardize(Z: Floats, level: Ints, share: Floats, centre: Floats, scale: Floats) -> None:
     """Code each row of `Z` in place. Its `scale` stays 0 if it does not vary."""
     for c in range(len(Z)):
@@ -102,7 +103,8 @@ class Design:
             level[places] = -1 - np.arange(len(places))
             Z[places[1:]] = spline_columns(X[:, j], own)
         centre, scale = np.zeros((2, len(feature)))
-        _standardize(Z, level, weight / weight.sum(), centre, scale)
+        share, blocks = weight / weight.sum(), in_blocks(len(feature), len(X))
+        side_by_side(lambda b: _standardize(Z[b], level[b], share, centre[b], scale[b]), blocks)
         varies = slice(None) if scale.all() else scale > 0
         return cls(
             Z[varies],

@@ -16,12 +16,12 @@ from ..data.labels import listed
 from ..data.scale import FEWEST_ROWS, SEVERAL, Scales, is_outside, rescaled
 from ..data.table import Schema
 from ..support.compiled import Bools, Floats, Ints
+from ..support.crew import in_blocks, side_by_side
 from ..support.tags import ensure, stored
 
 # %% ../../nbs/source/model/18_ranges.ipynb #b99f3545
 TAIL_SHARE = 0.01  # of the patients
 _TAIL_STEP = 1 / 64  # of the range
-_COLUMNS_AT_ONCE = 64  # so that the sorted copy stays small
 
 
 def _tails(X: Floats, low: Floats, high: Floats) -> Floats:
@@ -47,15 +47,25 @@ class Ranges:
     @classmethod
     def of(cls, X: Floats) -> "Ranges":
         """The ranges of the columns of `X`; 0 to 0 for one that is all missing."""
-        low, high = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0)
-        return cls(np.nan_to_num(low), np.nan_to_num(high), np.isnan(X.max(axis=0)), Scales.of(X))
+
+        def measure(block: slice) -> tuple[np.ndarray, ...]:
+            some = X[:, block]
+            low, high = np.nan_to_num([np.fmin.reduce(some, axis=0), np.fmax.reduce(some, axis=0)])
+            return low, high, np.isnan(some.max(axis=0)), *vars(Scales.of(some)).values()
+
+        parts = side_by_side(measure, in_blocks(X.shape[1], len(X)))
+        low, high, had_missing, *scales = map(np.concatenate, zip(*parts, strict=True))
+        return cls(low, high, had_missing, Scales(*scales))
 
     def with_tails(self, X: Floats, columns: Ints) -> "Ranges":
         """These ranges of `X`, with the tails of some `columns`."""
         tails = np.zeros((2, len(self.low)))
-        for first in range(0, len(columns), _COLUMNS_AT_ONCE):
-            some = columns[first : first + _COLUMNS_AT_ONCE]
+
+        def measure(block: slice) -> None:
+            some = columns[block]
             tails[:, some] = _tails(X[:, some], self.low[some], self.high[some])
+
+        side_by_side(measure, in_blocks(len(columns), len(X)))
         return replace(self, tails=tails)
 
     def bulk(self, feature: int) -> tuple[float, float]:

@@ -15,6 +15,7 @@ from scipy.stats import norm
 from ..data.cohort import Cohort
 from .design import Design
 from ..support.compiled import Floats, Ints
+from ..support.crew import in_blocks, side_by_side
 
 # %% ../../nbs/source/model/57_trends.ipynb #ae763cad
 def _by_subject(cohort: Cohort, residuals: Floats, centred: Floats) -> tuple[Floats, Floats]:
@@ -40,7 +41,6 @@ def score_statistics(cohort: Cohort, residuals: Floats, profiles: Floats, Z: Flo
 
 # %% ../../nbs/source/model/57_trends.ipynb #e8eccbd1
 _FARTHEST = 2.5  # standard deviations
-_CELLS_AT_ONCE = 2**18
 
 
 class Trends(NamedTuple):
@@ -52,16 +52,18 @@ class Trends(NamedTuple):
     @classmethod
     def of(cls, cohort: Cohort, residuals: Floats, profiles: Floats, features: Ints) -> "Trends":
         """Those of `features`. The other features' statistics are 0."""
-        largest, n_columns = np.zeros((len(profiles), len(cohort.schema))), 0
-        width = max(1, _CELLS_AT_ONCE // len(cohort))
-        for some in np.split(features, range(width, len(features), width)):
-            design = Design.of(cohort, some)
+        largest = np.zeros((len(profiles), len(cohort.schema)))
+
+        def look_at(block: slice) -> int:
+            design = Design.of(cohort, features[block])
             lines = np.clip(design.Z, -_FARTHEST, _FARTHEST)
             can_bend = _has_a_middle(design.Z[:, cohort.weight > 0])
             Z = np.vstack([lines, np.abs(lines[can_bend])])
             owners = np.r_[design.feature, design.feature[can_bend]]
             np.maximum.at(largest.T, owners, score_statistics(cohort, residuals, profiles, Z).T)
-            n_columns += len(Z)
+            return len(Z)
+
+        n_columns = sum(side_by_side(look_at, in_blocks(len(features), len(cohort))))
         return cls(largest, n_columns)
 
     def log_p_values(self) -> Floats:

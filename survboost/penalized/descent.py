@@ -15,7 +15,12 @@ from ..likelihood.family import LONGEST_MOVE, Loss
 from ..likelihood.separation import half_an_event, separating
 from .penalties import LocalPenalty, Penalty, kkt_violation
 from .quadratic import Quadratic
-from ..support.compiled import Bools, Floats, Ints
+from survboost.support.compiled import (
+    Bools,
+    Floats,
+    Ints,
+    light_kernel,
+)
 
 # %% ../../nbs/source/penalized/30_descent.ipynb #9d0993fa
 _MOST_STEPS, _MOST_HALVINGS = 300, 30
@@ -29,6 +34,16 @@ def _products(loss: Loss, score: Floats, total: float, columns: Floats) -> Float
     products = loss.derivatives(score, columns).products
     products /= total
     return products
+
+
+@light_kernel
+def _longest(score: Floats, offset: Floats, change: Floats, weight: Floats) -> tuple[float, float]:
+    """Among the rows with weight, the largest fitted score and the largest change, in size."""
+    fitted = move = 0.0
+    for i in range(len(score)):
+        fitted = max(fitted, abs(score[i] - offset[i]) if weight[i] > 0 else 0.0)
+        move = max(move, abs(change[i]) if weight[i] > 0 else 0.0)
+    return fitted, move
 
 
 class _Newton:
@@ -76,9 +91,8 @@ class _Newton:
         """Move to `target`, or part of the way, if that lowers the objective."""
         step = target - self.beta
         change = step @ self.columns
-        present = self.loss.weight > 0
-        longest = LONGEST_MOVE + np.abs((self.score - self.offset) * present).max()
-        move = np.abs(change * present).max()
+        fitted, move = _longest(self.score, self.offset, change, self.loss.weight)
+        longest = LONGEST_MOVE + fitted
         share = longest / max(longest, move)
         objective = local.value - self.at.loglik / self.total
         for _ in range(halvings + 1):

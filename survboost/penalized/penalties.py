@@ -6,13 +6,47 @@
 __all__ = ['LocalPenalty', 'Penalty', 'kkt_violation']
 
 # %% ../../nbs/source/penalized/10_penalties.ipynb #91abc2e7
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ..data.vectors import check_choice, check_number
-from ..support.compiled import Floats
+from ..support.compiled import Floats, light_kernel
+
+# %% ../../nbs/source/penalized/10_penalties.ipynb #03bf65e5
+@light_kernel
+def _elastic_net(
+    beta: Floats, factor: Floats, alpha: float, sparsity: float, shape: Floats
+) -> float:
+    l1, l2, concavity = shape[0], shape[1], shape[2]
+    total = 0.0
+    for j in range(len(beta)):
+        size = abs(beta[j])
+        l1[j] = alpha * sparsity * factor[j]
+        l2[j] = alpha * (1 - sparsity) * factor[j] * factor[j]
+        concavity[j] = 0.0
+        total += size * (l1[j] + l2[j] * size / 2)
+    return total
+
+
+@light_kernel
+def _tapered(
+    beta: Floats, factor: Floats, alpha: float, first: float, last: float, shape: Floats
+) -> float:
+    l1, l2, concavity = shape[0], shape[1], shape[2]
+    start, end = first * alpha, last * alpha
+    rate = 1 / (last - first)  # at which the slope falls between them
+    total = 0.0
+    for j in range(len(beta)):
+        size = abs(beta[j]) * factor[j]
+        tapered = min(max(size, start), end) - start
+        l1[j] = (alpha - rate * tapered) * factor[j] if size < end else 0.0
+        l2[j] = 0.0
+        concavity[j] = rate * factor[j] * factor[j] if start < size < end else 0.0
+        total += alpha * min(size, end) - rate * tapered * tapered / 2
+    return total
 
 # %% ../../nbs/source/penalized/10_penalties.ipynb #f6e88c8e
 # Where the slope starts to fall and where it reaches zero, in multiples of alpha.
@@ -56,25 +90,26 @@ class Penalty:
 
     def near(self, beta: Floats, alpha: float, factor: Floats) -> LocalPenalty:
         """The penalty of strength `alpha` on `factor * beta`, around `beta`."""
-        none = np.zeros(len(beta))
+        shape = np.empty((3, len(beta)))
         if self.convex:
-            size = np.abs(beta)
-            l1 = alpha * self.sparsity * factor
-            l2 = alpha * (1 - self.sparsity) * factor * factor
-            return LocalPenalty(float(size @ (l1 + l2 * size / 2)), l1, l2, none)
-        size = np.abs(beta) * factor
-        first, last = _TAPERS[self.kind]
-        start, end = first * alpha, last * alpha
-        rate = 1 / (last - first)  # at which the slope falls between them
-        tapered = np.clip(size, start, end) - start
-        value = alpha * np.minimum(size, end) - rate * tapered * tapered / 2
-        slope = np.where(size < end, alpha - rate * tapered, 0.0)
-        concavity = np.where((start < size) & (size < end), rate, 0.0)
-        return LocalPenalty(float(value.sum()), slope * factor, none, concavity * factor * factor)
+            value = _elastic_net(beta, factor, float(alpha), self.sparsity, shape)
+        else:
+            value = _tapered(beta, factor, float(alpha), *_TAPERS[self.kind], shape)
+        return LocalPenalty(value, shape[0], shape[1], shape[2])
 
 # %% ../../nbs/source/penalized/10_penalties.ipynb #3336e922
+@light_kernel
+def _worst_violation(gradient: Floats, beta: Floats, l1: Floats, l2: Floats) -> float:
+    worst = 0.0
+    for j in range(len(beta)):
+        unbalanced = abs(gradient[j] - l1[j] * np.sign(beta[j]) - l2[j] * beta[j])
+        allowed = l1[j] if beta[j] == 0 else 0.0
+        if math.isnan(unbalanced):
+            return unbalanced
+        worst = max(worst, unbalanced - allowed)
+    return worst
+
+
 def kkt_violation(gradient: Floats, beta: Floats, local: LocalPenalty) -> float:
     """By how much `beta` misses the KKT conditions, at worst."""
-    unbalanced = np.abs(gradient - local.l1 * np.sign(beta) - local.l2 * beta)
-    allowed = local.l1 * (beta == 0)
-    return float((unbalanced - allowed).max(initial=0.0))
+    return _worst_violation(gradient, beta, local.l1, local.l2)

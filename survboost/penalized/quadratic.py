@@ -6,14 +6,22 @@
 __all__ = ['Quadratic']
 
 # %% ../../nbs/source/penalized/40_quadratic.ipynb #6eb9fe49
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dgetrf, dgetrs, dpotrf, dpotrs
+from scipy.linalg.lapack import dgetrf, dgetrs
 
 from .penalties import LocalPenalty, kkt_violation
-from ..support.compiled import Bools, Floats, Ints, kernel
+from survboost.support.compiled import (
+    Bools,
+    Floats,
+    Ints,
+    kernel,
+    light_kernel,
+    light_vector_kernel,
+)
 
 # %% ../../nbs/source/penalized/40_quadratic.ipynb #c66e79c0
 _MOST_PASSES = 10
@@ -56,10 +64,43 @@ def _coordinate_passes(
 _Solver = Callable[[Floats], Floats]
 
 
-def _cholesky_solver(matrix: Floats, extra: Floats) -> _Solver | None:
-    matrix.flat[:: len(extra) + 1] += extra
-    factor, failed = dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
-    return None if failed else lambda slope: dpotrs(factor, slope, lower=True)[0]
+@light_kernel
+def _take(matrix: Floats, places: Ints, out: Floats) -> None:
+    """Fill `out` with some rows of `matrix`, and the same columns."""
+    for a in range(len(places)):
+        row = matrix[places[a]]
+        for b in range(len(places)):
+            out[a, b] = row[np.uint64(places[b])]
+
+
+@light_vector_kernel
+def _substitute(lower: Floats, x: Floats) -> None:
+    """Solve L L' x = `x`, in place. Both passes read L by its rows."""
+    for a in range(len(x)):
+        known = 0.0
+        for b in range(a):
+            known += lower[a, b] * x[b]
+        x[a] = (x[a] - known) / lower[a, a]
+    for a in range(len(x) - 1, -1, -1):
+        x[a] = solved = x[a] / lower[a, a]
+        for b in range(a):
+            x[b] -= solved * lower[a, b]
+
+
+def _cholesky_solver(matrix: Floats, active: Ints, extra: Floats) -> _Solver | None:
+    own = np.empty((len(active), len(active)))
+    _take(matrix, active, own)
+    own.ravel()[:: len(active) + 1] += extra
+    try:
+        lower = np.linalg.cholesky(own)  # which, unlike scipy's, lets other threads run
+    except np.linalg.LinAlgError:
+        return None
+
+    def solve(slope: Floats) -> Floats:
+        _substitute(lower, step := slope.copy())
+        return step
+
+    return solve
 
 
 def _woodbury_solver(left: Floats, right: Floats, extra: Floats) -> _Solver | None:
@@ -70,23 +111,43 @@ def _woodbury_solver(left: Floats, right: Floats, extra: Floats) -> _Solver | No
     return lambda slope: slope / extra - scaled @ dgetrs(factor, order, (slope / extra) @ right)[0]
 
 # %% ../../nbs/source/penalized/40_quadratic.ipynb #93dc207f
+_NO_CROSSING = -1
+
+
+@light_kernel
+def _to_first_crossing(b: Floats, step: Floats, has_l1: Bools) -> int:
+    """Move `b` along `step` until one that `has_l1` is zero, if one gets there, and say which."""
+    first, share = _NO_CROSSING, np.inf
+    for j in range(len(b)):
+        if has_l1[j] and b[j] * (b[j] + step[j]) < 0 and -b[j] / step[j] < share:
+            first, share = j, -b[j] / step[j]
+    for j in range(len(b) if first != _NO_CROSSING else 0):
+        b[j] = 0.0 if j == first else b[j] + share * step[j]
+        step[j] *= 1 - share
+    return first
+
+
+@light_kernel
+def _pin(j: int, column: Floats, b: Floats, step: Floats, has_l1: Bools) -> None:
+    """Correct the `step` so that it leaves `j` alone, and scale the `column` for later ones."""
+    multiple, root = step[j] / column[j], math.sqrt(column[j])
+    for k in range(len(b)):
+        step[k] = 0.0 if has_l1[k] and b[k] == 0 else step[k] - multiple * column[k]
+        column[k] /= root
+
+
 def _solve_keeping_signs(solve: _Solver, slope: Floats, b: Floats, has_l1: Bools) -> Floats:
     """From `b` to the minimum, pinning at zero any coefficient that `has_l1` and gets there."""
-    step = solve(slope)
+    b, step = b.copy(), solve(slope)
     pinned = np.empty((0, len(b)))
-    while len(crossing := np.flatnonzero(has_l1 & (b * (b + step) < 0))):
-        shares = -b[crossing] / step[crossing]
-        j, share = crossing[shares.argmin()], shares.min()
-        b = b + share * step
-        b[j] = 0.0
-        step = (1 - share) * step
-        column = solve(1.0 * (np.arange(len(b)) == j))
-        column -= pinned[:, j] @ pinned
+    while (j := _to_first_crossing(b, step, has_l1)) != _NO_CROSSING:
+        unit = np.zeros(len(b))
+        unit[j] = 1.0
+        column = solve(unit) - pinned[:, j] @ pinned
         if column[j] <= 0:  # lost to rounding; what has been gained so far stands
             return b
-        pinned = np.vstack([pinned, column / np.sqrt(column[j])])
-        step = step - column * step[j] / column[j]
-        step[has_l1 & (b == 0)] = 0.0
+        _pin(j, column, b, step, has_l1)
+        pinned = np.concatenate([pinned, column[None]])
     return b + step
 
 # %% ../../nbs/source/penalized/40_quadratic.ipynb #8c763670
@@ -138,7 +199,7 @@ class Quadratic:
         """The same information along other `columns`. Those that are not new had these `places`."""
         if not self.formed:
             return Quadratic(columns, self.products_of)
-        kept = self.right.take(places, axis=0).take(places, axis=1)
+        _take(self.right, places, kept := np.empty((len(places), len(places))))
         return Quadratic(columns, self.products_of, _Known(kept, np.flatnonzero(is_new)))
 
     def minimum(self, gradient: Floats, beta: Floats, local: LocalPenalty, within: float) -> Floats:
@@ -178,6 +239,6 @@ class Quadratic:
 
     def _factorize(self, active: Ints, l2: Floats) -> _Solver | None:
         if self.formed:
-            return _cholesky_solver(self.right.take(active, axis=0).take(active, axis=1), l2)
+            return _cholesky_solver(self.right, active, l2)
         damped = l2 + _WOODBURY_DAMPING * self.diagonal[active]
         return _woodbury_solver(self.left[active], self.right[active], damped)

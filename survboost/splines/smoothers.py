@@ -13,7 +13,7 @@ import numpy as np
 
 from .basis import MOMENTS, ORDER, add_piece, b_splines, place_knots
 from ..support.compiled import Floats, Ints, kernel, light_kernel
-from ..support.crew import side_by_side
+from ..support.crew import in_blocks, side_by_side
 from ..support.vector_add import add_to_row
 
 # %% ../../nbs/source/splines/22_smoothers.ipynb #7863fb61
@@ -198,7 +198,6 @@ _FEWEST_KNOTS = 16
 _KNOTS_PER_DF = 4  # keeps a rougher spline as near to the exact one as 16 knots do at 4 df
 _BYTES_PER_KNOT = 210  # its share of `knots`, `basis`, `gram` and `factor`, rounded up
 _OWN_BYTES_PER_KNOT = 74  # of `gram` and `factor` alone
-_VALUES_AT_ONCE = 2**17  # bounds the memory of the sorted copies
 
 
 @kernel
@@ -242,14 +241,13 @@ def prepare_smoothers(X: Floats, weight: Floats, columns: Ints, df: float) -> Sm
         missing_weight=np.zeros(p),
     )
     present = np.flatnonzero(weight)
-    block = max(1, _VALUES_AT_ONCE // n)
 
-    def prepare(first: int) -> None:
-        ascending = X.T[columns[first : first + block]].take(present, axis=1)
+    def prepare(block: slice) -> None:
+        ascending = X.T[columns[block]].take(present, axis=1)
         ascending.sort(axis=1)
-        _prepare_block(X.T, columns, ascending, weight, float(df), out, first)
+        _prepare_block(X.T, columns, ascending, weight, float(df), out, block.start)
 
-    side_by_side(prepare, range(0, p, block))
+    side_by_side(prepare, in_blocks(p, n))
     return out
 
 # %% ../../nbs/source/splines/22_smoothers.ipynb #d64015b6
@@ -282,10 +280,6 @@ def reweighted(smoothers: Smoothers, X: Floats, weight: Floats, columns: Ints) -
     """The `smoothers` of these `columns`, on the same knots, for rows of another `weight`."""
     own = ("gram", "factor", "df", "missing_weight")
     out = smoothers._replace(**{name: np.zeros(getattr(smoothers, name).shape) for name in own})
-    block = max(1, _VALUES_AT_ONCE // len(X))
-
-    def reweigh(first: int) -> None:
-        _reweigh(X.T, columns, weight, out, first, min(first + block, len(columns)))
-
-    side_by_side(reweigh, range(0, len(columns), block))
+    blocks = in_blocks(len(columns), len(X))
+    side_by_side(lambda block: _reweigh(X.T, columns, weight, out, block.start, block.stop), blocks)
     return out

@@ -90,6 +90,12 @@ _call_compiled = CPUDispatcher.__call__
 class _Kernel(CPUDispatcher):
     """What `numba.njit` makes, with our cache and our care for Ctrl-C."""
 
+    inner: "_Kernel | None" = None  # the version that other kernels call
+
+    @property
+    def _numba_type_(self) -> Any:
+        return numba.types.Dispatcher(self.inner or self)
+
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         stop_if_abandoned()
         return _call_compiled(self, *arguments, **named)
@@ -122,7 +128,12 @@ def kernel(function: _Function, reorder: bool = False, light: bool = False) -> _
     liberties = {"reassoc", "contract"} if reorder else False
     options = {"nopython": True, "nogil": True, "error_model": "numpy", "fastmath": liberties}
     options["_nrt"] = not light  # numba's runtime, which counts references
-    compiled = _Kernel(function, locals={}, targetoptions=options, pipeline_class=_Compiler)
+    options["no_cfunc_wrapper"] = True  # nothing calls it from C
+    compiled, inner = (
+        _Kernel(function, {}, options | {"no_cpython_wrapper": is_inner}, _Compiler)
+        for is_inner in (False, True)
+    )
+    compiled.inner = inner
     if Path(inspect.getfile(function)).is_file():
         compiled.enable_caching()
     return cast(_Function, compiled)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..data.table import Schema, Table
 from ..support.compiled import Bools, Floats, Ints, kernel
-from ..support.crew import side_by_side
+from ..support.crew import in_blocks, side_by_side
 from ..support.memory import Footprint
 
 # %% ../../nbs/source/trees/20_binning.ipynb #f355aa89
@@ -179,9 +179,6 @@ class Bins(NamedTuple):
     usable: Ints  # the features whose training rows fall in more than one bin
 
 # %% ../../nbs/source/trees/20_binning.ipynb #dd77fe64
-_VALUES_PER_BLOCK = 2**17
-
-
 def bin_features(
     X: Floats, schema: Schema, weight: Floats, columns: Sequence[int] | Ints, max_bins: int
 ) -> Bins:
@@ -208,14 +205,12 @@ def bin_features(
     n_levels = np.where(np.array(schema.ordered), 0, schema.n_levels)[column]
     present = np.flatnonzero(weight)
     present_weight = weight[present]
-    width = max(1, _VALUES_PER_BLOCK // len(X))
 
-    def bin_block(begin: int) -> _Block:
-        some = slice(begin, begin + width)
+    def bin_block(some: slice) -> _Block:
         values = np.ascontiguousarray(X.T[column[some]])
         return _bin_block(values, n_levels[some], present_weight, present, int(max_bins))
 
-    blocks = side_by_side(bin_block, range(0, max(len(column), 1), width))
+    blocks = side_by_side(bin_block, in_blocks(len(column), len(X)))
     whole = _Block(*map(np.concatenate, zip(*blocks, strict=True)))
     return Bins(
         codes=whole.codes,

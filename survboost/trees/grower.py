@@ -221,13 +221,15 @@ _WORK_PER_BIN = 8  # trying a bin's cut takes about as long as counting this man
 
 @kernel
 def grow(
-    n_splits: int, rows: RowNumbers, target: Target, bins: Bins, rules: Rules, space: Workspace
+    n_splits: int, rows: RowNumbers, gradient: Floats, weight: Floats, fields: tuple[Any, ...]
 ) -> tuple[int, bool]:
     """Go on with a tree of `n_splits` splits, or start one, for a fraction of a second at most.
 
-    `rows` are the rows to learn from, which are rearranged. Returns the number of splits made so
-    far, and whether the tree is finished.
+    `rows` are the rows to learn from, which are rearranged. `fields` are the bins, the rules and the
+    workspace, as plain tuples. Returns the number of splits so far, and whether the tree is finished.
     """
+    target, bins = Target(gradient, weight), Bins(*fields[0])
+    rules, space = Rules(*fields[1]), Workspace(*fields[2])
     if n_splits == 0:
         _start_root(space.nodes[0], rows, target)
         _search(space.nodes[0], rows, target, bins, rules, space)

@@ -18,7 +18,7 @@ from ..likelihood.family import Derivatives
 from ..support.compiled import Floats, Ints, kernel
 from .binning import Bins, bin_features
 from .grower import Workspace, grow, new_workspace
-from .histograms import RowNumbers, Target, summable
+from .histograms import RowNumbers, summable
 from .routing import Splits, children, find_leaves, levels_of
 from .splitting import MARGIN, Rules
 from .tree import ABOVE_ALL, Tree
@@ -65,8 +65,9 @@ def _read_splits(n_splits: int, bins: Bins, space: Workspace) -> Splits:
 
 
 @kernel
-def _read_tree(n_splits: int, bins: Bins, space: Workspace) -> tuple[Splits, Floats, Floats]:
+def _read_tree(n_splits: int, fields: tuple[Any, ...]) -> tuple[Splits, Floats, Floats]:
     """The splits, the gain of each before any penalty, and each node's weight."""
+    bins, space = Bins(*fields[0]), Workspace(*fields[2])
     gain = np.empty(n_splits)
     cover = np.empty(2 * n_splits + 1)
     for s in range(n_splits):
@@ -245,6 +246,7 @@ class TreeLearner:
         most_leaves = min(len(self.present), self.weight.sum() / self.rules.min_leaf + 1)
         max_splits = int(min(self.options.max_splits, most_leaves))
         self.space = new_workspace(self.bins, self.rules, max_splits)
+        self._fields = tuple(self.bins), tuple(self.rules), tuple(self.space)
 
     def step(
         self, at: Derivatives, rows: Ints | None, rng: np.random.Generator
@@ -257,15 +259,15 @@ class TreeLearner:
         self, gradient: Floats, curvature: Floats, rows: Ints | None, rng: np.random.Generator
     ) -> tuple[Tree, Floats]:
         """A tree grown on `rows` (None for all), and its values on every row."""
-        bag = self.present if rows is None else rows.astype(np.uint32)
+        bag = self.present if rows is None else rows.astype(np.uint32, copy=False)
         rng.random(out=self.space.draws)
-        n_splits = self._grow(bag.copy(), Target(gradient, self.weight))
-        splits, gain, cover = _read_tree(n_splits, self.bins, self.space)
+        n_splits = self._grow(bag.copy(), gradient)
+        splits, gain, cover = _read_tree(n_splits, self._fields)
         value, by_row = self.sizer.values(splits, bag, gradient, curvature)
         return Tree(*splits, gain=gain, value=value, cover=cover), by_row
 
-    def _grow(self, rows: RowNumbers, target: Target) -> int:
+    def _grow(self, rows: RowNumbers, gradient: Floats) -> int:
         n_splits, finished = 0, False
         while not finished:
-            n_splits, finished = grow(n_splits, rows, target, self.bins, self.rules, self.space)
+            n_splits, finished = grow(n_splits, rows, gradient, self.weight, self._fields)
         return n_splits
