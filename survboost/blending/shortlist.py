@@ -17,7 +17,7 @@ from ..likelihood.family import Derivatives, Loss
 from ..model.preparation import Fold
 from ..model.terms import Term
 from ..splines.learner import SplineLearner
-from ..support.compiled import Floats, Ints
+from ..support.compiled import Floats, Ints, RowNumbers
 
 # %% ../../nbs/source/blending/09_shortlist.ipynb #282ba35b
 _SHORTLIST = 200
@@ -33,7 +33,7 @@ class _Shortlisted:
     splines: SplineLearner | None = None
 
     def step(
-        self, at: Derivatives, rows: Ints | None, rng: np.random.Generator
+        self, at: Derivatives, rows: RowNumbers | None, rng: np.random.Generator
     ) -> tuple[Term | None, Floats]:
         if self.splines is None:
             best = np.sort(self.ranker.strongest(at)[:_SHORTLIST])

@@ -70,8 +70,7 @@ def _find_pairs(
     margins = [one for one in margins if one.functions]
     if len(margins) < 2:
         return [], 1.0
-    for _ in range(_PILOT_STEPS):
-        pilot.step()
+    pilot.step(_PILOT_STEPS)
     first, second = np.triu_indices(len(margins), 1)
     scores = pair_scores(margins, pilot.derivatives.gradient, weight)[first, second]
     found = np.sort(np.argsort(-scores.round(_SCORE_DECIMALS), kind="stable")[:count])

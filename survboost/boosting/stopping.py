@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from .loop import Recipe, Run
+from .loop import STEPS_A_CALL, Recipe, Run
 from ..data.cohort import Cohort
 from ..data.folds import Split
 from ..model.fitted import Stage
@@ -67,13 +67,10 @@ def progress_bar(verbose: bool, total: int | None = None) -> Any:
     return tqdm(total=total, desc="Fitting", unit=" steps", delay=3, leave=False, **quiet)
 
 
-_STEPS_A_TURN = 8
-
-
 def advance(runs: list[Run], steps: int, bar: Any) -> None:
     """Take `steps` more steps in every run."""
     workers = min(crew_size(), len(runs))
-    turn = steps if workers == 1 else _STEPS_A_TURN  # by turns, five runs keep two threads busy
+    turn = steps if workers == 1 else STEPS_A_CALL  # by turns, five runs keep two threads busy
     queue: SimpleQueue[tuple[Run, int]] = SimpleQueue()
     for run in runs:
         queue.put((run, steps))
@@ -82,9 +79,10 @@ def advance(runs: list[Run], steps: int, bar: Any) -> None:
         with suppress(Empty), reusing_memory():
             while True:
                 run, left = queue.get_nowait()
-                for _ in range(min(turn, left)):
-                    run.step()
-                    bar.update()
+                for taken in range(0, min(turn, left), STEPS_A_CALL):
+                    count = min(STEPS_A_CALL, left - taken)
+                    run.step(count)
+                    bar.update(count)
                 if left > turn:
                     queue.put((run, left - turn))
 

@@ -60,7 +60,7 @@ class CoxLikelihood:
         self.risk_sets = sets
         self.weight = sets.weight
         self.emphasis, self.staying = emphasis, staying
-        self._data = cox_data(sets, self.ties, emphasis, staying)
+        self.layout = cox_data(sets, self.ties, emphasis, staying)
         self._no_directions = np.empty((0, len(sets.weight)))
 
     def loglik(self, score: Any) -> float:
@@ -101,13 +101,13 @@ class CoxLikelihood:
     ) -> Sweep:
         """Everything at once, for fitting code: `score` is (n,), `directions` (q, n), unchecked."""
         along = self._no_directions if directions is None else np.ascontiguousarray(directions)
-        return cox_sweep(self._data, np.ascontiguousarray(score), along, with_means)
+        return cox_sweep(self.layout, np.ascontiguousarray(score), along, with_means)
 
     def line_search(
         self, score: Floats, at: Derivatives, direction: Floats, longest: float
     ) -> float:
         """The best multiple of `direction` from `score`, whose derivatives are `at`."""
-        return cox_line_search(self._data, score, direction, at.gradient, at.curvature, longest)
+        return cox_line_search(self.layout, score, direction, at.gradient, at.curvature, longest)
 
     def information(self, score: Floats, direction: Floats) -> float:
         """The information along `direction`."""

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from ..support.compiled import Floats, kernel
+from ..support.compiled import Floats, brief_kernel, kernel
 
 # %% ../../nbs/source/model/08_cubics.ipynb #6e89abe4
 @kernel
@@ -53,7 +53,7 @@ def slopes_at(knots: Floats, coefficients: Floats, x: Floats) -> Floats:
     return slopes
 
 # %% ../../nbs/source/model/08_cubics.ipynb #f393e05a
-@kernel
+@brief_kernel
 def cut(knots: Floats, coefficients: Floats, low: float, high: float) -> tuple[Floats, Floats]:
     """The knots and coefficients of the part between `low` and `high`."""
     new_knots, new_coefficients = np.empty(len(knots)), np.empty(coefficients.shape)

@@ -19,7 +19,7 @@ from survboost.support.compiled import (
     Bools,
     Floats,
     Ints,
-    light_kernel,
+    brief_kernel,
 )
 
 # %% ../../nbs/source/penalized/30_descent.ipynb #9d0993fa
@@ -36,7 +36,7 @@ def _products(loss: Loss, score: Floats, total: float, columns: Floats) -> Float
     return products
 
 
-@light_kernel
+@brief_kernel
 def _longest(score: Floats, offset: Floats, change: Floats, weight: Floats) -> tuple[float, float]:
     """Among the rows with weight, the largest fitted score and the largest change, in size."""
     fitted = move = 0.0

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.vectors import check_choice, check_number
-from ..support.compiled import Floats, light_kernel
+from ..support.compiled import Floats, brief_kernel
 
 # %% ../../nbs/source/penalized/10_penalties.ipynb #03bf65e5
-@light_kernel
+@brief_kernel
 def _elastic_net(
     beta: Floats, factor: Floats, alpha: float, sparsity: float, shape: Floats
 ) -> float:
@@ -31,7 +31,7 @@ def _elastic_net(
     return total
 
 
-@light_kernel
+@brief_kernel
 def _tapered(
     beta: Floats, factor: Floats, alpha: float, first: float, last: float, shape: Floats
 ) -> float:
@@ -98,7 +98,7 @@ class Penalty:
         return LocalPenalty(value, shape[0], shape[1], shape[2])
 
 # %% ../../nbs/source/penalized/10_penalties.ipynb #3336e922
-@light_kernel
+@brief_kernel
 def _worst_violation(gradient: Floats, beta: Floats, l1: Floats, l2: Floats) -> float:
     worst = 0.0
     for j in range(len(beta)):

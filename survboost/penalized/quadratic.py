@@ -11,16 +11,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dgetrf, dgetrs
+from scipy.linalg.lapack import dgetrf, dgetrs, dpotrf, dpotrs
 
 from .penalties import LocalPenalty, kkt_violation
 from survboost.support.compiled import (
     Bools,
     Floats,
     Ints,
+    brief_kernel,
     kernel,
-    light_kernel,
-    light_vector_kernel,
 )
 
 # %% ../../nbs/source/penalized/40_quadratic.ipynb #c66e79c0
@@ -64,7 +63,7 @@ def _coordinate_passes(
 _Solver = Callable[[Floats], Floats]
 
 
-@light_kernel
+@brief_kernel
 def _take(matrix: Floats, places: Ints, out: Floats) -> None:
     """Fill `out` with some rows of `matrix`, and the same columns."""
     for a in range(len(places)):
@@ -73,34 +72,12 @@ def _take(matrix: Floats, places: Ints, out: Floats) -> None:
             out[a, b] = row[np.uint64(places[b])]
 
 
-@light_vector_kernel
-def _substitute(lower: Floats, x: Floats) -> None:
-    """Solve L L' x = `x`, in place. Both passes read L by its rows."""
-    for a in range(len(x)):
-        known = 0.0
-        for b in range(a):
-            known += lower[a, b] * x[b]
-        x[a] = (x[a] - known) / lower[a, a]
-    for a in range(len(x) - 1, -1, -1):
-        x[a] = solved = x[a] / lower[a, a]
-        for b in range(a):
-            x[b] -= solved * lower[a, b]
-
-
 def _cholesky_solver(matrix: Floats, active: Ints, extra: Floats) -> _Solver | None:
     own = np.empty((len(active), len(active)))
     _take(matrix, active, own)
     own.ravel()[:: len(active) + 1] += extra
-    try:
-        lower = np.linalg.cholesky(own)  # which, unlike scipy's, lets other threads run
-    except np.linalg.LinAlgError:
-        return None
-
-    def solve(slope: Floats) -> Floats:
-        _substitute(lower, step := slope.copy())
-        return step
-
-    return solve
+    factor, failed = dpotrf(own.T, lower=True, overwrite_a=True, clean=False)
+    return None if failed else lambda slope: dpotrs(factor, slope, lower=True)[0]
 
 
 def _woodbury_solver(left: Floats, right: Floats, extra: Floats) -> _Solver | None:
@@ -114,7 +91,7 @@ def _woodbury_solver(left: Floats, right: Floats, extra: Floats) -> _Solver | No
 _NO_CROSSING = -1
 
 
-@light_kernel
+@brief_kernel
 def _to_first_crossing(b: Floats, step: Floats, has_l1: Bools) -> int:
     """Move `b` along `step` until one that `has_l1` is zero, if one gets there, and say which."""
     first, share = _NO_CROSSING, np.inf
@@ -127,7 +104,7 @@ def _to_first_crossing(b: Floats, step: Floats, has_l1: Bools) -> int:
     return first
 
 
-@light_kernel
+@brief_kernel
 def _pin(j: int, column: Floats, b: Floats, step: Floats, has_l1: Bools) -> None:
     """Correct the `step` so that it leaves `j` alone, and scale the `column` for later ones."""
     multiple, root = step[j] / column[j], math.sqrt(column[j])

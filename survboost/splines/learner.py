@@ -42,7 +42,8 @@ from .smoothers import Smoothers, prepare_smoothers, reweighted, smoother_bytes
 from survboost.support.compiled import (
     Floats,
     Ints,
-    light_kernel,
+    RowNumbers,
+    brief_kernel,
     vector_kernel,
 )
 from ..support.memory import Footprint
@@ -148,7 +149,7 @@ def _strongest(
     return j, evaluated
 
 # %% ../../nbs/source/splines/30_learner.ipynb #c330c8fb
-@light_kernel
+@brief_kernel
 def _range_seen(x: Floats, weight: Floats) -> tuple[float, float, bool]:
     """The least and the greatest value of the rows with weight, and whether another lies beyond."""
     low, high, least, greatest = np.inf, -np.inf, np.inf, -np.inf
@@ -232,7 +233,7 @@ class SplineLearner:
         return Footprint(smoothers + bounds, remedy="Keep fewer features with screener=.")
 
     def step(
-        self, at: Derivatives, rows: Ints | None = None, rng: object = None
+        self, at: Derivatives, rows: RowNumbers | None = None, rng: object = None
     ) -> tuple[Term | None, Floats]:
         """The best fit to `at.gradient`, and each row's value. It uses no bag or chance."""
         if not len(self.columns):

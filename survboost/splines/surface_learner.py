@@ -20,7 +20,7 @@ from .fits import RELATIVE_ONLY, level_weights
 from .learner import TIE, SplineLearner, chance_gain
 from .smoothers import Smoothers, prepare_smoothers
 from .surface import Surface, margin_values
-from ..support.compiled import Floats, Ints
+from ..support.compiled import Floats, RowNumbers
 
 # %% ../../nbs/source/splines/41_surface_learner.ipynb #2d280b92
 _CURVED_SHAPES = 2
@@ -177,7 +177,7 @@ class SurfaceLearner:
         self._chance = multiplicity * chance_gain(own_df)
 
     def step(
-        self, at: Derivatives, rows: Ints | None = None, rng: object = None
+        self, at: Derivatives, rows: RowNumbers | None = None, rng: object = None
     ) -> tuple[Term | None, Floats]:
         """The best fit to `at.gradient`, and each row's value. A single feature wins a tie."""
         single = self._splines.step(at)

@@ -16,9 +16,10 @@ from ..boosting.loop import Learner, Recipe
 from ..data.cohort import Cohort
 from ..likelihood.family import Derivatives, Family, Loss
 from ..model.fitted import Stage
-from ..support.compiled import Floats, Ints
+from ..support.compiled import Floats, Ints, RowNumbers
 from ..support.memory import Footprint
 from .binning import bins_footprint
+from .compiled_steps import compiled_steps
 from .learner import Sizer, TreeLearner, TreeOptions
 from .tree import Tree
 
@@ -31,7 +32,7 @@ class Replay:
         self._present = np.flatnonzero(weight).astype(np.uint32)
 
     def step(
-        self, at: Derivatives, rows: Ints | None, rng: np.random.Generator
+        self, at: Derivatives, rows: RowNumbers | None, rng: np.random.Generator
     ) -> tuple[Tree | None, Floats]:
         """The next stage's tree, if it has one, and its values. It uses no bag or chance."""
         tree = next((term for term in next(self._stages) if isinstance(term, Tree)), None)
@@ -74,5 +75,6 @@ def tree_recipe(
         subsample=subsample,
         seed=seed,
         replay=replay,
+        compiled=partial(compiled_steps, leaf_prior=leaf_prior),
         footprint=footprint,
     )
