@@ -4416,6 +4416,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                             'survboost/support/compiled.py'),
                                             'survboost.support.compiled.brief_kernel': ( 'source/support/compiled.html#brief_kernel',
                                                                                          'survboost/support/compiled.py'),
+                                            'survboost.support.compiled.inlined_kernel': ( 'source/support/compiled.html#inlined_kernel',
+                                                                                           'survboost/support/compiled.py'),
                                             'survboost.support.compiled.kernel': ( 'source/support/compiled.html#kernel',
                                                                                    'survboost/support/compiled.py'),
                                             'survboost.support.compiled.light_kernel': ( 'source/support/compiled.html#light_kernel',

@@ -23,6 +23,7 @@ from survboost.support.compiled import (
     Bools,
     Floats,
     Ints,
+    inlined_kernel,
     kernel,
     light_kernel,
 )
@@ -125,7 +126,7 @@ def _relative_risks(data: CoxData, score: Floats, shift: float, risk: Floats) ->
     return next_shift
 
 
-@light_kernel
+@inlined_kernel
 def _totals(data: CoxData, values: Floats, survivors: Floats, events: Floats) -> None:
     """For each event time, total `values` over its survivors and over its events."""
     event, stop, m = data.event, data.stop, len(data.mass)
@@ -137,7 +138,7 @@ def _totals(data: CoxData, values: Floats, survivors: Floats, events: Floats) ->
         events[np.uint64(m + event[i] * (stop[i] - m))] += values[i]
 
 
-@light_kernel
+@inlined_kernel
 def _survived(data: CoxData, values: Floats, spare: Floats, out: Floats) -> None:
     """For each row, total `values` over the event times that it survives."""
     by_time = values[: len(data.mass)]
@@ -315,7 +316,7 @@ def cox_sweep(data: CoxData, score: Floats, directions: Floats, with_means: bool
     return Sweep(loglik, *results)
 
 
-@kernel
+@inlined_kernel
 def plain_sweep(fields: tuple[Any, ...], score: Floats) -> tuple[float, Floats, Floats, Floats]:
     """For a kernel: the first four fields of a `Sweep` that has no directions."""
     n, m = len(score), len(CoxData(*fields).mass)

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Floats', 'Ints', 'Bools', 'RowNumbers', 'kernel', 'vector_kernel', 'light_kernel', 'light_vector_kernel',
-           'brief_kernel']
+           'brief_kernel', 'inlined_kernel']
 
 # %% ../../nbs/source/support/10_compiled.ipynb #80621446
 import copy
@@ -123,19 +123,23 @@ def _interpreted(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def kernel(
-    function: _Function, reorder: bool = False, light: bool = False, brief: bool = False
-) -> _Function:
+_USUAL_OPTIONS = {
+    "nopython": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": False,
+    "_nrt": True,  # numba's runtime, which counts references
+    "no_cfunc_wrapper": True,  # nothing calls a kernel from C
+}
+
+
+def kernel(function: _Function, **options: Any) -> _Function:
     """Compile `function` on first use. Division by zero gives inf or NaN, as in numpy."""
     if numba.config.DISABLE_JIT:
         return cast(_Function, _interpreted(function))
-    liberties = {"reassoc", "contract"} if reorder else False
-    options = {"nopython": True, "nogil": not brief, "error_model": "numpy", "fastmath": liberties}
-    options["_nrt"] = not light  # numba's runtime, which counts references
-    options["no_cfunc_wrapper"] = True  # nothing calls it from C
     compiled, inner = (
-        _Kernel(function, {}, options | {"no_cpython_wrapper": is_inner}, _Compiler)
-        for is_inner in (False, True)
+        _Kernel(function, {}, _USUAL_OPTIONS | options | {"no_cpython_wrapper": inside}, _Compiler)
+        for inside in (False, True)
     )
     compiled.inner = inner
     if Path(inspect.getfile(function)).is_file():
@@ -143,24 +147,32 @@ def kernel(
     return cast(_Function, compiled)
 
 
+_REORDERING = {"reassoc", "contract"}
+
+
 def vector_kernel(function: _Function) -> _Function:
     """A `kernel` whose sums may be reordered, which lets the processor add several terms at once.
 
     The order is fixed at compile time, so results repeat exactly. NaN and inf keep their meaning.
     """
-    return kernel(function, reorder=True)
+    return kernel(function, fastmath=_REORDERING)
 
 # %% ../../nbs/source/support/10_compiled.ipynb #bd5da6af
 def light_kernel(function: _Function) -> _Function:
     """A `kernel` that counts no references. It must neither return an array nor be returned one."""
-    return kernel(function, light=True)
+    return kernel(function, _nrt=False)
 
 
 def light_vector_kernel(function: _Function) -> _Function:
     """Both a `light_kernel` and a `vector_kernel`."""
-    return kernel(function, reorder=True, light=True)
+    return kernel(function, fastmath=_REORDERING, _nrt=False)
 
 # %% ../../nbs/source/support/10_compiled.ipynb #fb754b38
 def brief_kernel(function: _Function) -> _Function:
     """A `kernel` for which it is not worth waking another thread."""
-    return kernel(function, brief=True)
+    return kernel(function, nogil=False)
+
+# %% ../../nbs/source/support/10_compiled.ipynb #05b02f2e
+def inlined_kernel(function: _Function) -> _Function:
+    """A `kernel` that is compiled as a part of each caller, with that caller's options."""
+    return kernel(function, inline="always")

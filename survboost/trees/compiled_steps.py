@@ -15,7 +15,7 @@ from ..boosting.loop import STEPS_A_CALL, Compiled, Run, loop_of, moved
 from ..likelihood.cox import CoxLoss, log_ratios
 from ..likelihood.family import Derivatives
 from ..likelihood.sweep import plain_sweep
-from ..support.compiled import Floats, RowNumbers, kernel
+from ..support.compiled import Floats, RowNumbers, inlined_kernel, kernel
 from .grower import WORK_PER_BIN, Workspace, grow
 from .learner import TreeLearner, by_row, node_sums, read_tree
 from .routing import WORK_PER_CALL, route
@@ -36,7 +36,7 @@ class _State(NamedTuple):
     has_held: bool
 
 
-@kernel
+@inlined_kernel
 def _propose(state: _State, at: Derivatives, drawn: Floats) -> tuple[Any, ...]:
     """The bag's keys come first in what is `drawn`, and then the grower's numbers."""
     n_subjects, size, subject, rows = state.bags
@@ -55,19 +55,19 @@ def _propose(state: _State, at: Derivatives, drawn: Floats) -> tuple[Any, ...]:
     return bag, (splits, gain, value, cover), by_row(value, leaf)
 
 # %% ../../nbs/source/trees/53_compiled_steps.ipynb #a10411cf
-@kernel
+@inlined_kernel
 def _move(
     state: _State, score: Floats, at: Derivatives, values: Floats, bag: RowNumbers
 ) -> tuple[float, Floats]:
     return state.learning_rate, moved(score, state.learning_rate, values)
 
 
-@kernel
+@inlined_kernel
 def _refit(state: _State, score: Floats) -> tuple[tuple[()], Floats, Derivatives]:
     return (), score, Derivatives(*plain_sweep(state.training, score))
 
 
-@kernel
+@inlined_kernel
 def _judge(state: _State, score: Floats) -> float:
     return plain_sweep(state.held, score)[0] if state.has_held else np.nan
 
