@@ -281,27 +281,31 @@ class _Inference:
         return lambda values: components.at(values)[: None if curved else 1]
 
     def estimates(self, eta: Floats, searched: bool) -> dict[int, Estimate]:
-        """Of the features that can be estimated."""
+        """Of the features that can be estimated. It also settles the columns for `p_value`."""
         if not self.rows.any():
             return {}
-        eta = eta[self.rows]
-        counts = enough_columns(self.sample, eta, self.columns, self.counts)
-        fit = Regression(self.sample, eta, stacked(self.columns, counts, len(eta)))
-        ends, candidates = np.cumsum([1, *counts.values()]), len(counts) if searched else 1
-        places = {j: slice(*ends[k : k + 2]) for k, j in enumerate(counts)}
-        found = {j: Estimate.of(fit, own, candidates) for j, own in places.items()}
+        self.needed, self.fit = enough_columns(
+            self.sample, eta[self.rows], self.columns, self.counts
+        )
+        ends, candidates = (
+            np.cumsum([1, *self.needed.values()]),
+            len(self.needed) if searched else 1,
+        )
+        self.places = {j: slice(*ends[k : k + 2]) for k, j in enumerate(self.needed)}
+        found = {j: Estimate.of(self.fit, own, candidates) for j, own in self.places.items()}
         return {j: estimate for j, estimate in found.items() if estimate}
 
     def p_value(self, j: int, eta: Floats) -> float:
         """For feature `j`'s wiggles, given a linear predictor that lacks them."""
         if not self.rows.any():
             return np.nan
-        eta = eta[self.rows]
-        counts = enough_columns(
-            self.sample, eta, self.columns | {j: self.columns[j][:1]}, self.counts | {j: 1}
-        )
-        fit = Regression(self.sample, eta, stacked(self.columns, counts, len(eta)))
-        return fit.p_value(self.columns[j][1 : self.counts[j]])
+        wiggles = slice(self.places[j].start + 1, self.places[j].stop)
+        if self.sample.family == "gaussian" and self.fit.can_estimate(wiggles):
+            reduced = self.fit.without(wiggles)  # its weights do not depend on `eta`
+        else:
+            others = stacked(self.columns, self.needed | {j: 1}, len(self.sample.y))
+            reduced = Regression(self.sample, eta[self.rows], others)
+        return reduced.p_values([self.columns[j][1 : self.counts[j]]])[0]
 
 # %% ../nbs/source/splines/60_additive.ipynb #f4075f02
 def _effect(inference: _Inference, j: int, term: _Term, estimate: Estimate | None) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import numpy as np
 
 from .family import Derivatives, Loss
 from ..support.compiled import Floats
+from ..support.scratch import reusing_memory
 
 # %% ../../nbs/source/likelihood/70_newton.ipynb #6029b65f
 _MOST_STEPS = 100
@@ -19,6 +20,7 @@ _LAST_GAIN = 1e-12  # a step that promises this little leaves an error of about 
 _ROUNDING = 1e-12  # of a log likelihood, relative to its size
 
 
+@reusing_memory()
 def newton(
     loss: Loss,
     Z: Floats,

@@ -14,15 +14,17 @@ import numpy as np
 from .exponential import exponentiate
 from .risk_sets import RiskSets
 from survboost.likelihood.sums import (
+    Places,
     add_over_stayed_times,
     add_over_staying_rows,
+    as_places,
     fill_over_rows,
     fill_over_times,
 )
 from survboost.support.compiled import (
     Bools,
     Floats,
-    Ints,
+    RowNumbers,
     inlined_kernel,
     kernel,
     light_kernel,
@@ -40,13 +42,13 @@ class Staying(NamedTuple):
 class CoxData(NamedTuple):
     """All that a sweep needs and that does not depend on the scores, for the n rows with weight."""
 
-    row: Ints  # (n,) its place among all the rows
-    enter: Ints  # (n,) a row survives the event times from this one ...
-    stop: Ints  # (n,) ... to just before this one, which is its own if it has an event
+    row: RowNumbers  # (n,) its place among all the rows
+    enter: Places  # (n,) a row survives the event times from this one ...
+    stop: Places  # (n,) ... to just before this one, which is its own if it has an event
     event: Bools  # (n,)
     weight: Floats  # (n,)
     observed: Floats  # (n,) the weight of its event times that time's emphasis; 0 if it has none
-    strata: Ints  # (m,)
+    strata: Places  # (m,)
     tied: Floats  # (m,) the number of events for Efron's method; 1 for Breslow's
     mass: Floats  # (m,) the total of `observed` over the events
     delayed: bool  # whether any row enters late
@@ -67,13 +69,13 @@ def cox_data(
     weight, observed = sets.weight[present], np.zeros(len(row))
     observed[event] = weight[event] * emphasis[stop[event]]
     return CoxData(
-        row=row,
-        enter=sets.enter[present],
-        stop=stop,
+        row=row.astype(np.uint32),
+        enter=as_places(sets.enter[present]),
+        stop=as_places(stop),
         event=event,
         weight=weight,
         observed=observed,
-        strata=sets.strata,
+        strata=as_places(sets.strata),
         tied=sets.event_totals() if ties == "efron" else np.ones(len(sets.times)),
         mass=emphasis * sets.event_totals(sets.weight),
         delayed=sets.delayed,
@@ -113,7 +115,7 @@ def _relative_risks(data: CoxData, score: Floats, shift: float, risk: Floats) ->
     """Fill in the weighted risks relative to `shift`. Returns the highest score too low to use."""
     row, weight = data.row, data.weight
     for i in range(len(row)):
-        risk[i] = min(score[np.uint64(row[i])] - shift, 0.0)
+        risk[i] = min(score[row[i]] - shift, 0.0)
     exponentiate(risk)
     n_too_low = 0
     for i in range(len(row)):
@@ -230,10 +232,10 @@ def _add_direction(
 ) -> None:  # fmt: skip
     """Add one pass's share of the information times `direction`, and of its risk-set means."""
     row, event, stop, mass = data.row, data.event, data.stop, data.mass
-    survivors, events, spare = room[0], room[1], room[2]
+    survivors, events, spare = room[0], room[1], room[2]  # which the pass has done with
     change = room[3, : len(row)]
     for i in range(len(row)):
-        change[i] = risk[i] * direction[np.uint64(row[i])]
+        change[i] = risk[i] * direction[row[i]]
     _totals(data, change, survivors, events)
     for k in range(len(mass)):  # from changes of the totals to falls of the hazards, in place
         factors = _Factors(kept[0, k], kept[1, k], kept[2, k], kept[3, k], kept[4, k], kept[5, k])
@@ -245,13 +247,13 @@ def _add_direction(
     fall_as_survivor = change  # which has served its turn
     _survived(data, survivors, spare, fall_as_survivor)
     for i in range(len(row)):
-        place, own = np.uint64(row[i]), np.uint64(min(stop[i], len(mass) - 1))
+        place, own = row[i], np.uint64(min(stop[i], len(mass) - 1))
         fall = fall_as_survivor[i] + event[i] * events[own]  # a factor is quicker than a branch
         product[place] += expected[i] * direction[place] - risk[i] * fall
 
 # %% ../../nbs/source/likelihood/35_sweep.ipynb #1e646d3d
 SWEEP_ARRAYS = 5  # the rows of its `room`
-_FACTOR_ARRAYS, _DIRECTION_ARRAYS = len(_Factors._fields), 4  # and the further ones for directions
+_DIRECTION_ARRAYS = 1 + len(_Factors._fields)  # and the further ones for directions
 
 
 @light_kernel
@@ -265,14 +267,14 @@ def fill_sweep(
     n, m = len(row), len(data.mass)
     risk, expected = room[0, :n], room[1, :n]
     survivors, events, spare = room[2], room[3], room[4]
-    kept, more_room = room[SWEEP_ARRAYS:][:_FACTOR_ARRAYS], room[SWEEP_ARRAYS + _FACTOR_ARRAYS :]
+    kept = room[SWEEP_ARRAYS + 1 :]
     gradient[:] = curvature[:] = hazard[:] = shifts[:] = 0.0
     products[:] = means[:] = 0.0
     usable = _LEAST_RISK * (_LEAST_SHARE if len(data.carry) else 1.0)
     loglik = 0.0
     shift = -np.inf
     for i in range(n):
-        if score[np.uint64(row[i])] > shift:
+        if score[row[i]] > shift:
             shift = score[row[i]]
     if not (m and shift > -np.inf):
         return loglik
@@ -291,14 +293,14 @@ def fill_sweep(
         for i in range(n):
             at_own_event = event[i] * events[np.uint64(min(stop[i], m - 1))]
             expected[i] = risk[i] * (expected[i] + at_own_event)
-            curvature[np.uint64(row[i])] += expected[i]
+            curvature[row[i]] += expected[i]
         # 4. The directions.
         for c in range(len(directions)):
             mean = means[min(c, len(means) - 1)]  # one row takes them all, if they are not wanted
-            _add_direction(data, risk, expected, kept, directions[c], products[c], mean, more_room)
+            _add_direction(data, risk, expected, kept, directions[c], products[c], mean, room[2:])
         shift = next_shift if waiting else -np.inf
     for i in range(n):
-        place, own = np.uint64(row[i]), np.uint64(min(stop[i], m - 1))
+        place, own = row[i], np.uint64(min(stop[i], m - 1))
         gradient[place] = observed[i] - curvature[place]
         loglik += observed[i] * (score[place] - shifts[own])
     return loglik
@@ -311,7 +313,7 @@ def cox_sweep(data: CoxData, score: Floats, directions: Floats, with_means: bool
     products, means = np.empty((q, n)), np.empty((q if with_means else min(q, 1), m))
     hazard, shift = np.empty(m), np.empty(m)
     results = gradient, curvature, products, means, hazard, shift
-    room = scratch(SWEEP_ARRAYS + (q > 0) * (_FACTOR_ARRAYS + _DIRECTION_ARRAYS), max(n, m) + 1)
+    room = scratch(SWEEP_ARRAYS + (q > 0) * _DIRECTION_ARRAYS, max(n, m) + 1)
     loglik = fill_sweep(tuple(data), score, directions, *results, room)
     return Sweep(loglik, *results)
 

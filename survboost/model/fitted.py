@@ -226,7 +226,8 @@ class Model:
         for rows, _, terms in self.routed(X):
             out[rows] = contributions(terms, np.asfortranarray(X[rows]))
         scale, added = self._moment(time)
-        out *= scale
+        if scale != 1:  # or the columns of zeros would take memory too
+            out *= scale
         for term in added:
             term.explain(X, out)
         return out

@@ -11,7 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..support.compiled import Floats, kernel, vector_kernel
+from survboost.support.compiled import (
+    Floats,
+    kernel,
+    light_vector_kernel,
+)
 
 # %% ../../nbs/source/screening/07_gaussian.ipynb #1dc69bef
 _UNEXPLAINED = 1e-13  # the largest error left in any entry
@@ -59,19 +63,29 @@ _ROW_STEP = 16  # rows that an unrolled vector loop takes at once
 _GROUP = 4  # columns that `_project` takes at once
 
 
+_CACHE_LINE = 64  # bytes. A vector that straddles two is read at half the speed
+
+
+def _aligned_zeros(*shape: int) -> Floats:
+    room = np.zeros(math.prod(shape) + _CACHE_LINE)
+    return np.ndarray(shape, buffer=room, offset=-room.ctypes.data % _CACHE_LINE)
+
+
 def tile_rows(factor: Floats) -> Floats:
     """Lay out `factor` as (tile, column, row in tile), padded with zeros."""
     n, rank = factor.shape
     tiles = math.ceil(n / _TILE_ROWS)
     length = _ROW_STEP * math.ceil(n / tiles / _ROW_STEP)
     padded = np.pad(factor, ((0, tiles * length - n), (0, -rank % _GROUP)))
-    return padded.reshape(tiles, length, padded.shape[1]).transpose(0, 2, 1).copy()
+    tiled = _aligned_zeros(tiles, padded.shape[1], length)
+    tiled[:] = padded.reshape(tiles, length, padded.shape[1]).transpose(0, 2, 1)
+    return tiled
 
 # %% ../../nbs/source/screening/07_gaussian.ipynb #03e75dba
 _SINE_SERIES = tuple(1 / math.factorial(power) for power in range(15, 0, -2))
 
 
-@vector_kernel
+@light_vector_kernel
 def _first_wave(z: Floats, middle: float, frequency: float, wave: Floats) -> None:
     """Put the cosine and the sine of each row's angle into the two rows of `wave`."""
     for i in range(len(z)):
@@ -87,9 +101,11 @@ def _first_wave(z: Floats, middle: float, frequency: float, wave: Floats) -> Non
         wave[1, i] = 2 * half_sine * half_cosine
 
 # %% ../../nbs/source/screening/07_gaussian.ipynb #0bfaa490
-@vector_kernel
-def _project(wave: Floats, tile: Floats, sums: np.ndarray) -> None:
-    for group in range(len(tile) // _GROUP):
+@light_vector_kernel
+def _project(wave: Floats, tile: Floats, sizes: Floats, least: float, sums: np.ndarray) -> None:
+    for group in range(len(sizes)):
+        if sizes[group] < least:
+            continue
         r = _GROUP * group
         c0 = c1 = c2 = c3 = s0 = s1 = s2 = s3 = 0.0
         for i in range(tile.shape[1]):
@@ -103,7 +119,7 @@ def _project(wave: Floats, tile: Floats, sums: np.ndarray) -> None:
         sums[r + 3] += complex(c3, s3)
 
 
-@vector_kernel
+@light_vector_kernel
 def _advance(wave: Floats, cosine: Floats, sine: Floats, share: Floats) -> complex:
     """Turn each row of the wave by its own angle, and return the wave's new weighted mean."""
     real = imaginary = 0.0
@@ -129,12 +145,15 @@ def _centred_size(mean: np.ndarray, coefficient: Floats) -> tuple[float, float]:
     return trace, math.sqrt(square)
 
 # %% ../../nbs/source/screening/07_gaussian.ipynb #fb2d5adb
+_NEGLIGIBLE_TERM = 1e-9  # a group's share of the squares, times a wave's of the weight at zero
+
+
 @kernel
 def _fourier_traces(
-    features: Floats, low: Floats, high: Floats, tiles: Floats, share: Floats, sized: bool
-) -> tuple[Floats, Floats, Floats]:
+    features: Floats, low: Floats, high: Floats, tiles: Floats, share: Floats, sized: bool,
+    sizes: Floats, first: Floats, wave: Floats,
+) -> tuple[Floats, Floats, Floats]:  # fmt: skip
     rank, length = tiles.shape[1:]
-    first, wave = np.zeros((2, length)), np.zeros((2, length))
     p = len(features)
     product, trace, norm = np.zeros(p), np.zeros(p), np.zeros(p)
     for j in range(p):
@@ -153,7 +172,8 @@ def _fourier_traces(
             for k in range(1, 2 * terms - 1 if sized else terms):
                 mean[k] += _advance(wave, cosine, sine, shares)
                 if k < terms:
-                    _project(wave, tile, sums[k])
+                    least = _NEGLIGIBLE_TERM * math.exp(0.5 * (k * frequency) ** 2)
+                    _project(wave, tile, sizes, least, sums[k])
         mean[0] = 1
         coefficient = np.zeros(terms)
         for k in range(1, terms):
@@ -191,4 +211,8 @@ def gaussian_traces(
     padded = np.zeros(tiles.shape[0] * tiles.shape[2])
     if share is not None:
         padded[: len(z)] = share
-    return Traces(*_fourier_traces(features, low, high, tiles, padded, share is not None))
+    waves = _aligned_zeros(2, 2, tiles.shape[2])  # room for a first wave, and for the present one
+    sizes = np.einsum("tri,tri->r", tiles, tiles).reshape(-1, _GROUP).sum(axis=1)
+    sizes /= sizes.sum() or 1.0
+    found = _fourier_traces(features, low, high, tiles, padded, share is not None, sizes, *waves)
+    return Traces(*found)

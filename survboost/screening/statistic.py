@@ -6,6 +6,7 @@
 __all__ = ['ratio', 'centred', 'rescaled', 'standardized', 'code_category', 'Sample', 'Statistic', 'Variance']
 
 # %% ../../nbs/source/screening/10_statistic.ipynb #c81cb1a4
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
@@ -15,7 +16,7 @@ from ..data.cohort import Cohort
 from ..data.outcome import Outcome
 from ..data.table import Table
 from .weights import Weights, independent_subjects
-from ..support.compiled import Bools, Floats, Ints
+from ..support.compiled import Bools, Floats, Ints, light_vector_kernel
 
 # %% ../../nbs/source/screening/10_statistic.ipynb #0a64548d
 def ratio(top: Floats | float, bottom: Floats) -> Floats:
@@ -23,21 +24,26 @@ def ratio(top: Floats | float, bottom: Floats) -> Floats:
     return np.divide(top, bottom, out=np.zeros(np.broadcast(top, bottom).shape), where=bottom > 0)
 
 
+@light_vector_kernel
+def _centre(values: Floats, low: Floats, unit: Floats, weight: Floats, z: Floats) -> None:
+    """Both matrices have a row for each feature."""
+    for j in range(len(values)):
+        total = seen_weight = 0.0
+        for i in range(len(weight)):
+            z[j, i] = (values[j, i] - low[j]) / unit[j]
+            total += 0.0 if math.isnan(z[j, i]) else weight[i] * z[j, i]
+            seen_weight += 0.0 if math.isnan(z[j, i]) else weight[i]
+        mean = total / seen_weight if seen_weight > 0 else 0.0
+        for i in range(len(weight)):
+            z[j, i] = 0.0 if math.isnan(z[j, i]) else z[j, i] - mean
+
+
 def centred(values: Floats, weights: Weights) -> tuple[Floats, Floats]:
     """Each column less its mean, in units of its range, with NaN as zero. Also the ranges."""
     low = np.fmin.reduce(values, axis=0)
     spread = np.nan_to_num(np.fmax.reduce(values, axis=0) - low)
-    z = np.subtract(values, low, order="F")
-    z /= np.where(spread > 0, spread, 1.0)
-    mean = np.einsum("ij,i->j", z, weights.row) / weights.total
-    gappy = np.flatnonzero(np.isnan(mean))
-    seen = ~np.isnan(z[:, gappy])
-    part = np.where(seen, z[:, gappy], 0.0)
-    seen_total = np.einsum("ij,i->j", part, weights.row)
-    seen_weight = np.einsum("ij,i->j", seen, weights.row)
-    mean[gappy] = ratio(seen_total, seen_weight)
-    z -= mean
-    z[:, gappy] = (part - mean[gappy]) * seen
+    z, unit = np.empty(values.shape, order="F"), np.where(spread > 0, spread, 1.0)
+    _centre(np.ascontiguousarray(values.T), low, unit, weights.row, z.T)
     return z, spread
 
 

@@ -6,6 +6,7 @@
 __all__ = ['Sample', 'Regression', 'stacked', 'enough_columns', 'Band', 'Estimate']
 
 # %% ../../nbs/source/splines/57_inference.ipynb #a0a7dfa4
+from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -45,10 +46,24 @@ class Regression:
         self.residual = self.lines.root * self.lines.residuals(self.response)
         self.leverage = np.minimum((self.lines.basis**2).sum(axis=1), 1 - _NEGLIGIBLE)
         self.left = (len(eta) if sample.robust else sample.weight.sum()) - self.lines.rank
+        self.dropped = np.empty((len(eta), 0))  # directions of the basis that `without` took out
         self.variance_known = not sample.robust and sample.family != "gaussian"
         self.least_variance = np.zeros(len(eta))
         if sample.separated:  # the residuals then say too little, so we keep to the family's
             self.least_variance = sample.weight
+
+    def can_estimate(self, own: slice) -> bool:
+        """Whether the columns at these places can be told from all the others."""
+        return bool(np.allclose((self.lines.axes[own] ** 2).sum(axis=1), 1))
+
+    def without(self, own: slice) -> "Regression":
+        """For a test: the regression that lacks some columns which it can estimate."""
+        reduced, lines = copy(self), self.lines
+        reduced.dropped = dropped = lines.basis @ np.linalg.qr(lines.back[own].T)[0]
+        reduced.residual = self.residual + dropped @ ((lines.root * self.response) @ dropped)
+        reduced.leverage = np.maximum(self.leverage - (dropped**2).sum(axis=1), 0.0)
+        reduced.left = self.left + dropped.shape[1]
+        return reduced
 
     def variances(self) -> Floats:
         """Of each row's weighted response."""
@@ -57,10 +72,16 @@ class Regression:
         common = 1.0 if self.variance_known else self.residual @ self.residual / self.left
         return np.full(len(self.residual), common)
 
-    def p_value(self, extra: Floats) -> float:
-        """Of the score test that the rows of `extra` are not needed."""
-        basis, weighted = self.lines.basis, (extra * self.lines.root).T
-        new, lengths, _ = np.linalg.svd(weighted - basis @ (basis.T @ weighted), False)
+    def p_values(self, extras: list[Floats]) -> list[float]:
+        """For each of `extras`, that of the score test that its rows are not needed."""
+        basis, dropped = self.lines.basis, self.dropped
+        weighted = np.vstack(extras) * self.lines.root  # together, the basis is read only twice
+        left = weighted - weighted @ basis @ basis.T + weighted @ dropped @ dropped.T
+        ends = np.cumsum([len(extra) for extra in extras])[:-1]
+        return list(map(self._p_value, np.split(weighted, ends), np.split(left, ends)))
+
+    def _p_value(self, weighted: Floats, left: Floats) -> float:
+        new, lengths, _ = np.linalg.svd(left.T, False)
         new = new[:, lengths > _NEGLIGIBLE * np.linalg.norm(weighted)]
         q = new.shape[1]
         if not 0 < q < self.left:
@@ -84,14 +105,16 @@ def stacked(columns: dict[int, Floats], counts: dict[int, int], n_rows: int) -> 
 
 def enough_columns(
     sample: Sample, eta: Floats, columns: dict[int, Floats], counts: dict[int, int]
-) -> dict[int, int]:
-    """How many of its `columns` each feature needs, starting from `counts`."""
+) -> tuple[dict[int, int], Regression]:
+    """How many of its `columns` each feature needs, from `counts` up, and the fit with those."""
     while True:
         fit = Regression(sample, eta, stacked(columns, counts, len(eta)))
         further = {j: columns[j][count:][:_LOOK_AHEAD] for j, count in counts.items()}
-        short = [j for j, extra in further.items() if len(extra) and fit.p_value(extra) < _NEEDED]
+        further = {j: extra for j, extra in further.items() if len(extra)}
+        p_values = fit.p_values([*further.values()]) if further else []
+        short = [j for j, p in zip(further, p_values, strict=True) if p < _NEEDED]
         if not short or fit.left < (_ROWS_EACH - 1) * fit.lines.rank:
-            return counts
+            return counts, fit
         counts = counts | {j: min(counts[j] + 2, len(columns[j])) for j in short}
 
 # %% ../../nbs/source/splines/57_inference.ipynb #4d5a13ce
@@ -121,7 +144,7 @@ class Estimate:
     def of(cls, fit: Regression, own: slice, candidates: int) -> "Estimate | None":
         """Those at the places `own`, if they can be estimated. The constant's place is 0."""
         lines = fit.lines
-        if fit.left <= 0 or not np.allclose((lines.axes[own] ** 2).sum(axis=1), 1):
+        if fit.left <= 0 or not fit.can_estimate(own):
             return None
         variances, influence = fit.variances(), lines.back[own] @ lines.basis.T
         if fit.robust:

@@ -15,13 +15,14 @@ import numpy as np
 from .compiled import Floats
 
 # %% ../../nbs/source/support/35_scratch.ipynb #366344b3
-_block: ContextVar[Floats | None] = ContextVar("block", default=None)
+_block: ContextVar[list[Floats] | None] = ContextVar("block", default=None)  # a list of one
 
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
     """Within this, `scratch` gives the same memory every time."""
-    token = _block.set(np.empty(0))
+    outer = _block.get()
+    token = _block.set(outer or [np.empty(0)])
     try:
         yield
     finally:
@@ -33,6 +34,7 @@ def scratch(n_arrays: int, length: int) -> Floats:
     block = _block.get()
     if block is None:
         return np.empty((n_arrays, length))
-    if len(block) < n_arrays * length:
-        _block.set(block := np.empty(n_arrays * length))
-    return np.ndarray((n_arrays, length), buffer=block)
+    if len(block[0]) < n_arrays * length:
+        block[0] = np.empty(0)  # frees the old one first
+        block[0] = np.empty(n_arrays * length)
+    return np.ndarray((n_arrays, length), buffer=block[0])

@@ -6,8 +6,9 @@
 __all__ = ['Nodes', 'add_shapley_values']
 
 # %% ../../nbs/source/trees/14_shapley.ipynb #fe739188
+import math
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -101,42 +102,26 @@ def _shapley(right: Bools, splits: Splits, nodes: Nodes, rules: _Quadrature) -> 
 
 # %% ../../nbs/source/trees/14_shapley.ipynb #09b44506
 @kernel
-def _explain_by_pattern(
-    columns: Floats, splits: Splits, nodes: Nodes, rules: _Quadrature, out: Floats, begin: int
-) -> None:
-    """Add to `out[:, begin:]` for rows whose value at split `s` is `columns[s]`."""
-    n_splits, n_rows = columns.shape
-    every_pattern = np.empty((n_splits, 1 << n_splits), np.bool_)
-    pattern = np.zeros(n_rows, np.uint32)
+def _explain(columns: Floats, begin: int, end: int, fields: tuple[Any, ...], out: Floats) -> None:
+    """Add to the rows from `begin` to `end`. Both matrices have a row for each feature."""
+    splits, nodes, rules = Splits(*fields[0]), Nodes(*fields[1]), _Quadrature(*fields[2])
+    n_splits, n_rows = len(splits.node), end - begin
+    by_pattern = n_splits < math.log2(n_rows)
+    right = np.empty((n_splits, 1 << n_splits if by_pattern else n_rows), np.bool_)
+    case = np.empty(n_rows, np.uint32)  # each row's place among those that are explained
+    for i in range(n_rows):
+        case[i] = 0 if by_pattern else i
     for s in range(n_splits):
-        for number in range(1 << n_splits):
-            every_pattern[s, number] = (number >> s) & 1
-        right = goes_right(splits, s, columns[s])
-        for i in range(n_rows):
-            pattern[i] += right[i] * (1 << s)
-    values = _shapley(every_pattern, splits, nodes, rules)
-    for f, column in enumerate(nodes.used):
-        total = out[column, begin:]
-        for i in range(n_rows):
-            total[i] += values[f, pattern[i]]
-
-
-@kernel
-def _explain_by_row(
-    columns: Floats, splits: Splits, nodes: Nodes, rules: _Quadrature, out: Floats, begin: int
-) -> None:
-    """The same, for a tree with more patterns than there are rows."""
-    n_splits, n_rows = columns.shape
-    right = np.empty((n_splits, n_rows), np.bool_)
-    for s in range(n_splits):
-        side = goes_right(splits, s, columns[s])
-        for i in range(n_rows):
-            right[s, i] = side[i]
+        side = goes_right(splits, s, columns[splits.feature[s], begin:end])
+        for c in range(right.shape[1]):
+            right[s, c] = (c >> s) & 1 if by_pattern else side[c]
+        for i in range(n_rows if by_pattern else 0):
+            case[i] += side[i] * (1 << s)
     values = _shapley(right, splits, nodes, rules)
     for f, column in enumerate(nodes.used):
-        total = out[column, begin:]
+        total = out[column, begin:end]
         for i in range(n_rows):
-            total[i] += values[f, i]
+            total[i] += values[f, case[i]]
 
 # %% ../../nbs/source/trees/14_shapley.ipynb #0493907c
 _CELLS_PER_CALL = 2**17  # rows times splits
@@ -148,7 +133,6 @@ def add_shapley_values(splits: Splits, nodes: Nodes, depth: int, X: Floats, out:
     longest_path = min(depth, len(nodes.used))
     rules = _quadrature((longest_path + 1) // 2)
     block = 1 + _CELLS_PER_CALL // (n_splits + 1)
+    columns, fields = np.ascontiguousarray(X.T), (tuple(splits), tuple(nodes), tuple(rules))
     for begin in range(0, len(X), block):
-        columns = np.ascontiguousarray(X.T[splits.feature, begin : begin + block])
-        explain = _explain_by_pattern if 2**n_splits < columns.shape[1] else _explain_by_row
-        explain(columns, splits, nodes, rules, out.T, begin)
+        _explain(columns, begin, min(begin + block, len(X)), fields, out.T)

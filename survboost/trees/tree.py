@@ -78,7 +78,7 @@ class Tree(Term):
         """Add each feature's Shapley values to its column of `out`."""
         used = np.array(self.features, np.int64)
         nodes = Nodes(self.value, self.cover, used, used.searchsorted(self.feature))
-        add_shapley_values(self.splits, nodes, int(self.depth.max()), X, out)
+        add_shapley_values(self.splits, nodes, max(self.depth.tolist()), X, out)
 
     def effect(self, feature: int, values: Floats) -> Floats:
         """The tree at these values of one feature, with other splits averaged by their cover."""
@@ -86,7 +86,7 @@ class Tree(Term):
 
     def scaled(self, factor: float) -> "Tree":
         """The same tree with its values multiplied by `factor`."""
-        return Tree(*self.splits, self.gain, factor * self.value, self.cover)
+        return self.but(value=factor * self.value)
 
     def check(self, schema: Schema) -> None:
         """Raise a ValueError unless the tree is whole and fits `schema`."""
