@@ -16,7 +16,7 @@ from survboost.datasets import load_dlbcl
 from survboost.likelihood import CoxLikelihood
 from survboost.likelihood.family import Derivatives
 from survboost.splines import SmoothingSpline
-from survboost.splines.basis import ORDER, place_knots, upper_triangle
+from survboost.splines.basis import place_knots, upper_triangle
 from survboost.splines.fits import (
     curve_gain,
     fit_curve,

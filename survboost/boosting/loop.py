@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from .bags import Bags
+from .streams import Streams
 from ..data.cohort import Cohort
 from ..likelihood.family import Derivatives, Family, Loss, held_out_loglik
 from ..model.fitted import Stage, total_of
@@ -31,7 +32,7 @@ class Learner(Protocol):
     ) -> tuple[Term | None, Floats]:
         """A term fitted on the bag `rows` (None for all), and its value for every row.
 
-        The term is None if there is nothing to fit.
+        The term is None if there is nothing to fit. There is an `rng` if the recipe has a seed.
         """
 
 
@@ -102,14 +103,11 @@ class Compiled(NamedTuple):
     term: Callable[[Any, float], Term | None]  # from a proposal and its size
 
 # %% ../../nbs/source/boosting/10_loop.ipynb #8d1e33f5
-_STREAM_LENGTH = 2**64  # random numbers set aside for each step
-
-
 class Run:
     """Boosting on one fold, from nothing or from the `stages` of an earlier fit.
 
-    `train`, `held` and `out_of_bag` record the loss at the start and after each step. `held` is NaN if
-    no rows are held out.
+    `train`, `held` and `out_of_bag` record the loss at the start and after each step. `held` is
+    NaN if no rows are held out.
     """
 
     def __init__(
@@ -128,10 +126,7 @@ class Run:
             self.held_loss = self.held_loss and self.held_loss.favouring_early_events()
         self.learner = recipe.learner(cohort, self.loss, columns)
         self._mandatory = MandatoryFit(fold, self.loss)
-        self._bits = np.random.PCG64(recipe.seed or 0)
-        self._rng = np.random.Generator(self._bits)
-        self._origin = self._bits.state
-
+        self._streams = Streams(recipe.seed or 0)
         self.score = cohort.offset + sum_of(total_of(stages), cohort.X)
         self.out_of_bag = [0.0]
         refitted, self.score, self.derivatives = self._mandatory.refit(self.score)
@@ -153,26 +148,21 @@ class Run:
         """Take so many boosting steps."""
         numbers = range(len(self.stages), len(self.stages) + count)
         if self._compiled is None:
-            take_steps, state, term_of = _in_python, self, _scaled
-            draws: Any = map(self._stream, numbers)
+            streams = (
+                map(self._streams.of, numbers) if self.recipe.seed is not None else [None] * count
+            )
+            taken = _in_python(self, self.score, self.derivatives, streams)
+            term_of: Callable[[Any, float], Term | None] = _scaled
         else:
             take_steps, state, n_draws, term_of = self._compiled
-            draws = np.empty((count, n_draws))
-            for number, row in zip(numbers, draws, strict=True):
-                self._stream(number).random(out=row)
-        steps, self.score, self.derivatives = take_steps(state, self.score, self.derivatives, draws)
+            draws = self._streams.uniform(numbers, n_draws)
+            taken = take_steps(state, self.score, self.derivatives, draws)
+        steps, self.score, self.derivatives = taken
         for proposal, size, refitted, train, held in steps:
             term = term_of(proposal, size)
             self.stages.append(refitted if term is None else (term, *refitted))
             self.train.append(train)
             self.held.append(held)
-
-    def _stream(self, number: int) -> np.random.Generator:
-        """The random numbers of the step with this `number`."""
-        if self.recipe.seed is not None:
-            self._bits.state = self._origin
-            self._bits.advance(number * _STREAM_LENGTH)
-        return self._rng
 
     def _propose(self, at: Derivatives, rng: np.random.Generator) -> tuple[Any, ...]:
         bag = None if self.bags is None else self.bags.draw(rng)

@@ -43,8 +43,8 @@ def relative_influence(model: Model, X: Floats, weight: Floats) -> Floats:
         known = weight * ~np.isnan(x)
         if j in curves and (known_weight := known.sum()):
             # Swap the curve's variance among the rows that have a value for the paper's measure.
-            slopes = sum(curve.derivative(x) for curve in curves[j])
-            slopes *= math.sqrt(weighted_variance(x, known))
+            spread = math.sqrt(weighted_variance(x, known))
+            slopes = spread * sum(curve.derivative(x) for curve in curves[j])
             values = model.effect(j, x) if j in paired else own
             swap = known @ slopes**2 - known_weight * weighted_variance(values, known)
             variance += swap / total_weight

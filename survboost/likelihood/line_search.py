@@ -97,5 +97,5 @@ def cox_line_search(
 
     `gradient` and `curvature` are the derivatives at `score`.
     """
-    room = scratch(_OWN_ARRAYS + SWEEP_ARRAYS, max(len(score), len(data.mass)) + 1)
+    room = scratch(_OWN_ARRAYS + SWEEP_ARRAYS, max(len(score), len(data.mass)))
     return _search(tuple(data), score, direction, gradient, curvature, longest, room)

@@ -46,6 +46,7 @@ class CoxData(NamedTuple):
     enter: Places  # (n,) a row survives the event times from this one ...
     stop: Places  # (n,) ... to just before this one, which is its own if it has an event
     event: Bools  # (n,)
+    with_event: RowNumbers  # those of the n that have one
     weight: Floats  # (n,)
     observed: Floats  # (n,) the weight of its event times that time's emphasis; 0 if it has none
     strata: Places  # (m,)
@@ -73,6 +74,7 @@ def cox_data(
         enter=as_places(sets.enter[present]),
         stop=as_places(stop),
         event=event,
+        with_event=np.flatnonzero(event).astype(np.uint32),
         weight=weight,
         observed=observed,
         strata=as_places(sets.strata),
@@ -131,13 +133,13 @@ def _relative_risks(data: CoxData, score: Floats, shift: float, risk: Floats) ->
 @inlined_kernel
 def _totals(data: CoxData, values: Floats, survivors: Floats, events: Floats) -> None:
     """For each event time, total `values` over its survivors and over its events."""
-    event, stop, m = data.event, data.stop, len(data.mass)
+    stop, m = data.stop, len(data.mass)
     fill_over_rows(values, data.enter, stop, data.strata, data.delayed, survivors[:m])
     if len(data.carry):
         add_over_staying_rows(values, stop, data.first, data.carry, survivors)
-    events[: m + 1] = 0.0  # the last cell takes the other rows: a branch would be guessed wrong
-    for i in range(len(values)):
-        events[np.uint64(m + event[i] * (stop[i] - m))] += values[i]
+    events[:m] = 0.0
+    for i in data.with_event:
+        events[np.uint64(stop[i])] += values[i]
 
 
 @inlined_kernel
@@ -313,7 +315,7 @@ def cox_sweep(data: CoxData, score: Floats, directions: Floats, with_means: bool
     products, means = np.empty((q, n)), np.empty((q if with_means else min(q, 1), m))
     hazard, shift = np.empty(m), np.empty(m)
     results = gradient, curvature, products, means, hazard, shift
-    room = scratch(SWEEP_ARRAYS + (q > 0) * _DIRECTION_ARRAYS, max(n, m) + 1)
+    room = scratch(SWEEP_ARRAYS + (q > 0) * _DIRECTION_ARRAYS, max(n, m))
     loglik = fill_sweep(tuple(data), score, directions, *results, room)
     return Sweep(loglik, *results)
 
@@ -323,6 +325,6 @@ def plain_sweep(fields: tuple[Any, ...], score: Floats) -> tuple[float, Floats, 
     """For a kernel: the first four fields of a `Sweep` that has no directions."""
     n, m = len(score), len(CoxData(*fields).mass)
     gradient, curvature, none = np.empty(n), np.empty(n), np.empty((0, n))
-    hazard, shift, room = np.empty(m), np.empty(m), np.empty((SWEEP_ARRAYS, max(n, m) + 1))
+    hazard, shift, room = np.empty(m), np.empty(m), np.empty((SWEEP_ARRAYS, max(n, m)))
     loglik = fill_sweep(fields, score, none, gradient, curvature, none, none, hazard, shift, room)
     return loglik, gradient, curvature, none

@@ -12,6 +12,7 @@ from ..data.cohort import Cohort
 from .fitted import Model, contributions
 from .terms import MainEffect, sum_of
 from ..support.compiled import Bools, Floats, Ints, light_vector_kernel
+from ..support.crew import in_blocks
 
 # %% ../../nbs/source/model/48_importance.ipynb #ac868c32
 def weighted_spread(values: Floats, weight: Floats) -> Floats:
@@ -48,7 +49,8 @@ def _systematic_sample(weight: Floats) -> tuple[Ints, Floats]:
 
 def _sampled_contributions(model: Model, cohort: Cohort) -> tuple[Floats, Floats]:
     rows, weight = _systematic_sample(cohort.weight)
-    return model.explain(np.asfortranarray(cohort.X[rows])), weight
+    X = cohort.X if len(cohort) <= _SAMPLE_SIZE else cohort.X.T.take(rows, axis=1).T
+    return model.explain(X), weight
 
 
 def spread_of_changes(model: Model, cohort: Cohort, members: Bools | None = None) -> Floats:
@@ -81,7 +83,8 @@ def importances(model: Model, cohort: Cohort) -> Floats:
         out[j] = weighted_variance(sum_of(own[j], cohort.X), cohort.weight) ** 0.5
     if columns := sorted(shared):
         shares, weight = _sampled_contributions(model, cohort)
-        out[columns] = weighted_spread(shares[:, columns], weight)
+        for block in in_blocks(len(columns), len(shares)):
+            out[columns[block]] = weighted_spread(shares[:, columns[block]], weight)
     return out
 
 

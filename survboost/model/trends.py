@@ -57,7 +57,7 @@ class Trends(NamedTuple):
         def look_at(block: slice) -> int:
             design = Design.of(cohort, features[block])
             lines = np.clip(design.Z, -_FARTHEST, _FARTHEST)
-            can_bend = _has_a_middle(design.Z[:, cohort.weight > 0])
+            can_bend = _has_a_middle(design.Z.compress(cohort.weight > 0, axis=1))
             Z = np.vstack([lines, np.abs(lines[can_bend])])
             owners = np.r_[design.feature, design.feature[can_bend]]
             np.maximum.at(largest.T, owners, score_statistics(cohort, residuals, profiles, Z).T)

@@ -147,7 +147,7 @@ def next_to_fit(
 ) -> int:  # fmt: skip
     """The first feature from `start` that has no strength yet and may reach `bar`; else the end."""
     root_gain, reference = history.root_gain, history.reference
-    for j in range(np.uint64(start), np.uint64(len(scale))):
+    for j in range(max(start, 0), len(scale)):  # so that numba need not check for a negative one
         moved = distance[np.uint64(reference[j])]
         if scale[j] * (root_gain[j] + moved) < bar or strengths[j] != NOT_FITTED:
             continue
@@ -156,5 +156,5 @@ def next_to_fit(
             root_gain[j], reference[j] = math.sqrt(max(bound, 0.0)), now
             if scale[j] * root_gain[j] < bar:
                 continue
-        return np.int64(j)
+        return j
     return len(scale)

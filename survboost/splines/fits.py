@@ -17,6 +17,7 @@ from .basis import ORDER
 from .smoothers import MISSING, Smoothers
 from survboost.support.compiled import (
     Floats,
+    inlined_kernel,
     kernel,
     light_vector_kernel,
     vector_kernel,
@@ -63,8 +64,8 @@ def _solve(factor: Floats, size: int, b: Floats, c: Floats) -> None:
         due2 = factor[k, 3] * solved
     c1 = c2 = c3 = 0.0  # c[k + 1], c[k + 2], c[k + 3]
     for back in range(size):
-        k = np.uint64(size - 1 - back)  # unsigned, so that numba need not check for a negative one
-        c[k] = c0 = c[k] - factor[k, 3] * c3 - factor[k, 2] * c2 - factor[k, 1] * c1
+        a = np.uint64(size - 1 - back)  # unsigned, so that numba need not check for a negative one
+        c[a] = c0 = c[a] - factor[a, 3] * c3 - factor[a, 2] * c2 - factor[a, 1] * c1
         c1, c2, c3 = c0, c1, c2
 
 
@@ -79,22 +80,27 @@ def _times_gram(gram: Floats, size: int, c: Floats, product: Floats) -> None:
         due1 = due2 + gram[k, 2] * c[k]
         due2 = gram[k, 3] * c[k]
 
-# %% ../../nbs/source/splines/25_fits.ipynb #83e1b0d7
-@light_vector_kernel
-def curve_gain(
-    x: Floats, gradient: Floats, smoothers: Smoothers, j: int, work: Workspace
-) -> tuple[float, float]:
-    """The gain of smoother `j`, and its value where `x` is missing. Leaves c and Gc in `work`."""
-    knots, row_piece, basis = smoothers.knots[j], smoothers.row_piece[j], smoothers.basis[j]
-    inverse_width, sums, b, c, gram_c = work
-    pieces = smoothers.pieces[j]
-    size = pieces + ORDER - 1
-    # The pass over the rows.
-    for k in range(pieces):
+# %% ../../nbs/source/splines/25_fits.ipynb #997af538
+@inlined_kernel
+def _sum_rows(
+    x: Floats, gradient: Floats, knots: Floats, row_piece: np.ndarray, work: Workspace
+) -> float:
+    """Fill the `inverse_width` and the `sums` of each piece. Returns the missing rows' sum."""
+    inverse_width, sums = work.inverse_width, work.sums
+    for k in range(len(knots) - 1):
         width = knots[k + 1] - knots[k]
         inverse_width[k] = 1.0 / width if width > 0 else 0.0
         sums[k, 0] = sums[k, 1] = sums[k, 2] = sums[k, 3] = 0.0
-    missing_sum = 0.0
+    missing_sum = level = slope = 0.0
+    if len(knots) == 2:  # a line, as for a 0/1 feature: with no piece to look up, many rows at once
+        start, per_width = knots[0], inverse_width[0]
+        for i in range(len(x)):
+            u = 0.0 if math.isnan(x[i]) else gradient[i]
+            missing_sum += gradient[i] if math.isnan(x[i]) else 0.0
+            level += u
+            slope += u * _position(x[i], start, per_width)
+        sums[0, 0], sums[0, 1] = level, slope
+        return missing_sum
     for i in range(len(x)):
         k, u = row_piece[i], gradient[i]
         if k == MISSING:
@@ -102,6 +108,19 @@ def curve_gain(
             continue
         t = _position(x[i], knots[k], inverse_width[k])
         add_to_row(sums, k, (u, u * t, u * t * t, u * t * t * t))
+    return missing_sum
+
+# %% ../../nbs/source/splines/25_fits.ipynb #83e1b0d7
+@light_vector_kernel
+def curve_gain(
+    x: Floats, gradient: Floats, smoothers: Smoothers, j: int, work: Workspace
+) -> tuple[float, float]:
+    """The gain of smoother `j`, and its value where `x` is missing. Leaves c and Gc in `work`."""
+    knots, row_piece, basis = smoothers.knots[j], smoothers.row_piece[j], smoothers.basis[j]
+    _, sums, b, c, gram_c = work
+    pieces = smoothers.pieces[j]
+    size = pieces + ORDER - 1
+    missing_sum = _sum_rows(x, gradient, knots[: pieces + 1], row_piece, work)
     # From the sums to b.
     b0 = b1 = b2 = b3 = 0.0  # what the pieces so far give to b[k], ..., b[k + 3]
     for k in range(size):

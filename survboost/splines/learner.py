@@ -40,6 +40,7 @@ from survboost.splines.fits import (
 )
 from .smoothers import Smoothers, prepare_smoothers, reweighted, smoother_bytes
 from survboost.support.compiled import (
+    ZERO,
     Floats,
     Ints,
     RowNumbers,
@@ -116,7 +117,7 @@ def _strongest(
     strengths = np.full(len(scale), NOT_FITTED)  # their roots
     best = next_best = 0.0
     j, runner_up = leaders[0], leaders[1]
-    evaluated = passed = np.int64(0)
+    evaluated = passed = ZERO
     while j < len(scale):
         x, k = XT[candidates.columns[j]], candidates.smoother[j]
         if k == _CATEGORY:

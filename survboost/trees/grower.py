@@ -226,8 +226,8 @@ def grow(
 ) -> tuple[int, bool]:
     """Go on with a tree of `n_splits` splits, or start one, for a fraction of a second at most.
 
-    `rows` are the rows to learn from, which are rearranged. `fields` are the bins, the rules and the
-    workspace, as plain tuples. Returns the number of splits so far, and whether the tree is finished.
+    `rows` are the rows to learn from, which are rearranged. `fields` are the bins, the rules and
+    the workspace, as plain tuples. Returns the number of splits so far, and whether that is all.
     """
     target, bins = Target(gradient, weight), Bins(*fields[0])
     rules, space = Rules(*fields[1]), Workspace(*fields[2])
