@@ -51,24 +51,24 @@ def _fill_knots(
 
 @kernel
 def _add_polylines(
-    X: Floats, columns: Ints, knots: Floats, values: Floats, out: Floats, places: Ints
+    XT: Floats, columns: Ints, knots: Floats, values: Floats, out: Floats, places: Ints
 ) -> None:
-    """Add each feature's polyline to the column of `out` that `places` gives it."""
+    """Add each feature's polyline to the row of `out` that `places` gives it."""
     last = knots.shape[1] - 1
     for k, column in enumerate(columns):
-        for row in range(len(X)):
-            x = X[row, column]
+        for row in range(XT.shape[1]):
+            x = XT[column, row]
             if x <= knots[k, 0]:
-                out[row, places[k]] += values[k, 0]
+                out[places[k], row] += values[k, 0]
             elif x >= knots[k, last]:
-                out[row, places[k]] += values[k, last]
+                out[places[k], row] += values[k, last]
             elif not np.isnan(x):
                 right = 1
                 for inner in range(1, last):  # a count has no branch to guess wrong
                     right += knots[k, inner] < x
                 low, high = knots[k, right - 1] / 2, knots[k, right] / 2  # halves cannot overflow
                 rise = values[k, right] - values[k, right - 1]
-                out[row, places[k]] += values[k, right - 1] + rise * (x / 2 - low) / (high - low)
+                out[places[k], row] += values[k, right - 1] + rise * (x / 2 - low) / (high - low)
 
 
 def _for_kernel(X: Floats) -> Floats:
@@ -117,7 +117,7 @@ class Polylines(Term):
         ensure((self.knots[:, 1:] >= self.knots[:, :-1]).all(), "a curve's knots are out of order")
 
     def _add(self, X: Floats, out: Floats, places: Ints) -> None:
-        _add_polylines(_for_kernel(X), self.columns, self.knots, self.values, out, places)
+        _add_polylines(_for_kernel(X).T, self.columns, self.knots, self.values, out.T, places)
 
 # %% ../../nbs/source/blending/08_normal_scores.ipynb #1aa899ae
 def normal_scores(X: Floats, weight: Floats, columns: Ints) -> Polylines:

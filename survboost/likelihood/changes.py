@@ -28,7 +28,7 @@ def _staying_in_spells(whole: Staying, leave: Ints, period: Ints, opens: Bools) 
     shares = np.zeros((period.max() + 1, len(leave)))
     for k, share in enumerate(shares):
         first_time = (opens & (period == k)).astype(np.float64)
-        add_over_stayed_times(first_time, as_places(leave), whole.first, whole.carry, share)
+        add_over_stayed_times(first_time, as_places(leave), (whole.first, whole.carry), share)
     rows = np.flatnonzero(whole.first)
     shares[period[leave[rows]], rows] = whole.first[rows]
     return shares

@@ -50,12 +50,12 @@ class FineGrayLoss(CoxLoss):
 
         def over_rows(values: Floats) -> Floats:
             out = np.zeros(len(carry))
-            add_over_staying_rows(values, as_places(view.following), first, carry, out)
+            add_over_staying_rows(values, as_places(view.following), (first, carry), out)
             return out
 
         def over_times(values: Floats) -> Floats:
             out = np.zeros(len(first))
-            add_over_stayed_times(values, as_places(view.following), first, carry, out)
+            add_over_stayed_times(values, as_places(view.following), (first, carry), out)
             return out
 
         total_risk, total_hazard = over_rows(risk), over_times(hazard)

@@ -70,13 +70,13 @@ def _search(
         largest = max(largest, abs(change))
     low, high = 0.0, longest / largest
     size = min(last.slope / last.bound, high)
-    n, m, none = len(score), len(CoxData(*fields).mass), room[:0]
+    n, m = len(score), len(CoxData(*fields).mass)
     trial, gradient, curvature = room[0, :n], room[1, :n], room[2, :n]
     hazard, shift, room = room[3, :m], room[4, :m], room[_OWN_ARRAYS:]
     for _ in range(_MOST_SWEEPS):
         for i in range(n):
             trial[i] = score[i] + size * direction[i]
-        fill_sweep(fields, trial, none, gradient, curvature, none, none, hazard, shift, room)
+        fill_sweep(fields, trial, gradient, curvature, hazard, shift, room, None)
         here = _point(size, direction, gradient, curvature)
         low, high = (size, high) if here.slope > 0 else (low, size)
         step = _newton_step(last, here)

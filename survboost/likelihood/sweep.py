@@ -14,7 +14,9 @@ import numpy as np
 from .exponential import exponentiate
 from .risk_sets import RiskSets
 from survboost.likelihood.sums import (
+    Delayed,
     Places,
+    Shares,
     add_over_stayed_times,
     add_over_staying_rows,
     as_places,
@@ -52,9 +54,8 @@ class CoxData(NamedTuple):
     strata: Places  # (m,)
     tied: Floats  # (m,) the number of events for Efron's method; 1 for Breslow's
     mass: Floats  # (m,) the total of `observed` over the events
-    delayed: bool  # whether any row enters late
-    first: Floats  # the two parts of a `Staying`
-    carry: Floats
+    delayed: Delayed  # whether any row enters late
+    shares: Shares  # of the rows that stay on
 
 
 NOBODY_STAYS = Staying()
@@ -80,9 +81,8 @@ def cox_data(
         strata=as_places(sets.strata),
         tied=sets.event_totals() if ties == "efron" else np.ones(len(sets.times)),
         mass=emphasis * sets.event_totals(sets.weight),
-        delayed=sets.delayed,
-        first=staying.first[present] if len(staying.first) else staying.first,
-        carry=staying.carry,
+        delayed=sets.delayed or None,
+        shares=(staying.first[present], staying.carry) if len(staying.carry) else None,
     )
 
 
@@ -135,8 +135,7 @@ def _totals(data: CoxData, values: Floats, survivors: Floats, events: Floats) ->
     """For each event time, total `values` over its survivors and over its events."""
     stop, m = data.stop, len(data.mass)
     fill_over_rows(values, data.enter, stop, data.strata, data.delayed, survivors[:m])
-    if len(data.carry):
-        add_over_staying_rows(values, stop, data.first, data.carry, survivors)
+    add_over_staying_rows(values, stop, data.shares, survivors)
     events[:m] = 0.0
     for i in data.with_event:
         events[np.uint64(stop[i])] += values[i]
@@ -147,8 +146,7 @@ def _survived(data: CoxData, values: Floats, spare: Floats, out: Floats) -> None
     """For each row, total `values` over the event times that it survives."""
     by_time = values[: len(data.mass)]
     fill_over_times(by_time, data.enter, data.stop, data.strata, data.delayed, spare, out)
-    if len(data.carry):
-        add_over_stayed_times(by_time, data.stop, data.first, data.carry, out)
+    add_over_stayed_times(by_time, data.stop, data.shares, out)
 
 # %% ../../nbs/source/likelihood/35_sweep.ipynb #7d89f54b
 class _Factors(NamedTuple):
@@ -260,10 +258,13 @@ _DIRECTION_ARRAYS = 1 + len(_Factors._fields)  # and the further ones for direct
 
 @light_kernel
 def fill_sweep(
-    fields: tuple[Any, ...], score: Floats, directions: Floats, gradient: Floats, curvature: Floats,
-    products: Floats, means: Floats, hazard: Floats, shifts: Floats, room: Floats,
+    fields: tuple[Any, ...], score: Floats, gradient: Floats, curvature: Floats, hazard: Floats,
+    shifts: Floats, room: Floats, along: tuple[Floats, Floats, Floats] | None,
 ) -> float:  # fmt: skip
-    """Fill the arrays of a `Sweep`, and return the log likelihood."""
+    """Fill the arrays of a `Sweep`, and return the log likelihood.
+
+    `along` has the directions, and zeros for their products and means.
+    """
     data = CoxData(*fields)
     row, event, stop, observed = data.row, data.event, data.stop, data.observed
     n, m = len(row), len(data.mass)
@@ -271,8 +272,7 @@ def fill_sweep(
     survivors, events, spare = room[2], room[3], room[4]
     kept = room[SWEEP_ARRAYS + 1 :]
     gradient[:] = curvature[:] = hazard[:] = shifts[:] = 0.0
-    products[:] = means[:] = 0.0
-    usable = _LEAST_RISK * (_LEAST_SHARE if len(data.carry) else 1.0)
+    usable = _LEAST_RISK * (1.0 if data.shares is None else _LEAST_SHARE)
     loglik = 0.0
     shift = -np.inf
     for i in range(n):
@@ -297,9 +297,13 @@ def fill_sweep(
             expected[i] = risk[i] * (expected[i] + at_own_event)
             curvature[row[i]] += expected[i]
         # 4. The directions.
-        for c in range(len(directions)):
-            mean = means[min(c, len(means) - 1)]  # one row takes them all, if they are not wanted
-            _add_direction(data, risk, expected, kept, directions[c], products[c], mean, room[2:])
+        if along is not None:
+            directions, products, means = along
+            for c in range(len(directions)):
+                mean = means[min(c, len(means) - 1)]  # one row takes all, if they are not wanted
+                _add_direction(
+                    data, risk, expected, kept, directions[c], products[c], mean, room[2:]
+                )
         shift = next_shift if waiting else -np.inf
     for i in range(n):
         place, own = row[i], np.uint64(min(stop[i], m - 1))
@@ -312,19 +316,19 @@ def cox_sweep(data: CoxData, score: Floats, directions: Floats, with_means: bool
     """The log partial likelihood of `score`, and its derivatives along each of `directions`."""
     n, m, q = len(score), len(data.mass), len(directions)
     gradient, curvature = np.empty(n), np.empty(n)
-    products, means = np.empty((q, n)), np.empty((q if with_means else min(q, 1), m))
+    products, means = np.zeros((q, n)), np.zeros((q if with_means else min(q, 1), m))
     hazard, shift = np.empty(m), np.empty(m)
-    results = gradient, curvature, products, means, hazard, shift
     room = scratch(SWEEP_ARRAYS + (q > 0) * _DIRECTION_ARRAYS, max(n, m))
-    loglik = fill_sweep(tuple(data), score, directions, *results, room)
-    return Sweep(loglik, *results)
+    along = directions, products, means
+    loglik = fill_sweep(tuple(data), score, gradient, curvature, hazard, shift, room, along)
+    return Sweep(loglik, gradient, curvature, products, means, hazard, shift)
 
 
 @inlined_kernel
 def plain_sweep(fields: tuple[Any, ...], score: Floats) -> tuple[float, Floats, Floats, Floats]:
     """For a kernel: the first four fields of a `Sweep` that has no directions."""
     n, m = len(score), len(CoxData(*fields).mass)
-    gradient, curvature, none = np.empty(n), np.empty(n), np.empty((0, n))
+    gradient, curvature = np.empty(n), np.empty(n)
     hazard, shift, room = np.empty(m), np.empty(m), np.empty((SWEEP_ARRAYS, max(n, m)))
-    loglik = fill_sweep(fields, score, none, gradient, curvature, none, none, hazard, shift, room)
-    return loglik, gradient, curvature, none
+    loglik = fill_sweep(fields, score, gradient, curvature, hazard, shift, room, None)
+    return loglik, gradient, curvature, np.empty((0, n))

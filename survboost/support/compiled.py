@@ -93,7 +93,7 @@ _call_compiled = CPUDispatcher.__call__
 class _Kernel(CPUDispatcher):
     """What `numba.njit` makes, with our cache and our care for Ctrl-C."""
 
-    for_kernels: "_Kernel | None" = None
+    for_kernels: Any = None
 
     @property
     def _numba_type_(self) -> Any:
