@@ -81,8 +81,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                  'survboost/blending/kinds.py')},
             'survboost.blending.normal_scores': { 'survboost.blending.normal_scores.Polylines': ( 'source/blending/normal_scores.html#polylines',
                                                                                                   'survboost/blending/normal_scores.py'),
-                                                  'survboost.blending.normal_scores.Polylines._add': ( 'source/blending/normal_scores.html#polylines._add',
-                                                                                                       'survboost/blending/normal_scores.py'),
                                                   'survboost.blending.normal_scores.Polylines.check': ( 'source/blending/normal_scores.html#polylines.check',
                                                                                                         'survboost/blending/normal_scores.py'),
                                                   'survboost.blending.normal_scores.Polylines.effect': ( 'source/blending/normal_scores.html#polylines.effect',

@@ -92,12 +92,18 @@ class Polylines(Term):
         return tuple(self.columns.tolist())
 
     def predict(self, X: Floats) -> Floats:
-        total = np.zeros((len(X), 1), order="F")
-        self._add(X, total, np.zeros_like(self.columns))
-        return total[:, 0]
+        total, places = np.zeros((1, len(X))), np.zeros_like(self.columns)
+        _add_polylines(_for_kernel(X).T, self.columns, self.knots, self.values, total, places)
+        return total[0]
 
     def explain(self, X: Floats, out: Floats) -> None:
-        self._add(X, out, self.columns)
+        XT = _for_kernel(X).T
+
+        def add(some: slice) -> None:
+            own = self.columns[some]
+            _add_polylines(XT, own, self.knots[some], self.values[some], out.T, own)
+
+        side_by_side(add, in_blocks(len(self.columns), len(X)))
 
     def effect(self, feature: int, values: Floats) -> Floats:
         own = self.columns == feature
@@ -115,9 +121,6 @@ class Polylines(Term):
         finite = np.isfinite(self.knots).all() and np.isfinite(self.values).all()
         ensure(finite and self.knots.size, "a term is not finite")
         ensure((self.knots[:, 1:] >= self.knots[:, :-1]).all(), "a curve's knots are out of order")
-
-    def _add(self, X: Floats, out: Floats, places: Ints) -> None:
-        _add_polylines(_for_kernel(X).T, self.columns, self.knots, self.values, out.T, places)
 
 # %% ../../nbs/source/blending/08_normal_scores.ipynb #1aa899ae
 def normal_scores(X: Floats, weight: Floats, columns: Ints) -> Polylines:

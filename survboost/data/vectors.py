@@ -103,7 +103,10 @@ def require_numbers(column: pd.Series, what: str) -> Floats:
 # %% ../../nbs/source/data/21_vectors.ipynb #f3c41253
 def read_vector(values: Any, name: str, rows: Rows) -> Floats:
     """One finite number for each of `rows`, as a new array."""
-    numbers = require_numbers(rows.column(values, name), name)
+    is_plain = (
+        type(values) is np.ndarray and values.dtype == float and values.shape == (rows.count,)
+    )
+    numbers = values.copy() if is_plain else require_numbers(rows.column(values, name), name)
     remedy = "Correct the values, or drop those rows."
     rows.refuse(np.isnan(numbers), f"{name} is missing", remedy)
     rows.refuse(np.isinf(numbers), f"{name} is infinite", remedy)
