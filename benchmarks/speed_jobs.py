@@ -251,14 +251,18 @@ def memory_mb(line):
     return int(status[line].split()[0]) * 1024 / 1e6
 
 
-def in_python(task, data, options, traced):
-    """Warm up on a small table. Then take the best of five runs, or of those begun within 3 s."""
+def in_python(task, data, options, traced, fewest):
+    """Warm up on a small table. Then take the best of five runs, or of those begun within 3 s.
+
+    Two sizes that are compared get at least three runs each, since only a first run has to wait
+    for the system to find it memory.
+    """
     job, (source, n, p) = globals()[task], data
     job(*DATA[source](min(n, 500), min(p, 30)), **options)[0]()
     work, answer = job(*DATA[source](n, p), **options)
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts afresh
     before, seconds, processor = memory_mb("VmRSS"), [], []
-    while len(seconds) < 5 and sum(seconds) < 3:
+    while len(seconds) < fewest or (len(seconds) < 5 and sum(seconds) < 3):
         start, used = time.perf_counter(), time.process_time()
         result = work()
         seconds.append(time.perf_counter() - start)
@@ -290,7 +294,9 @@ def in_r(task, data, options):
 
 
 if __name__ == "__main__":
-    task, data, options, traced = json.loads(Path("job.json").read_text())
+    task, data, options, traced, fewest = json.loads(Path("job.json").read_text())
     in_process = task in globals()
-    found = in_python(task, data, options, traced) if in_process else in_r(task, data, options)
+    found = (
+        in_python(task, data, options, traced, fewest) if in_process else in_r(task, data, options)
+    )
     Path("measured.json").write_text(json.dumps(found))

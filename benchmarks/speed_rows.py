@@ -42,12 +42,12 @@ def model(name, **options):
     return job("fit", model=name, **options)
 
 
-def measure(job, data, traced=False, code=ROOT):
+def measure(job, data, traced=False, code=ROOT, fewest_runs=1):
     """Run `job` in a new process, on the package in `code`. Returns its measurements and answer.
 
     `seconds` is processor time, which other work disturbs less than it does `wall`.
     """
-    return _measure(json.dumps([job.task, data, job.options, traced]), code)
+    return _measure(json.dumps([job.task, data, job.options, traced, fewest_runs]), code)
 
 
 @cache
@@ -206,7 +206,7 @@ def extra_memory(name, data, limit):
 def growth(title, job, n, p, more, source="simulated"):
     """The cost of ten times the rows or the features."""
     sizes = [(n, p), (10 * n, p) if more == "rows" else (n, 10 * p)]
-    small, large = (measure(job, (source, *size), traced=True)[0] for size in sizes)
+    small, large = (measure(job, (source, *size), True, fewest_runs=3)[0] for size in sizes)
     return {
         "job": title,
         "data": shape((source, n, p)),

@@ -4136,6 +4136,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                               'survboost/splines/backfitting.py'),
                                                'survboost.splines.backfitting._backfit': ( 'source/splines/backfitting.html#_backfit',
                                                                                            'survboost/splines/backfitting.py'),
+                                               'survboost.splines.backfitting._svd': ( 'source/splines/backfitting.html#_svd',
+                                                                                       'survboost/splines/backfitting.py'),
                                                'survboost.splines.backfitting.fit_additive': ( 'source/splines/backfitting.html#fit_additive',
                                                                                                'survboost/splines/backfitting.py')},
             'survboost.splines.basis': { 'survboost.splines.basis._quantile': ( 'source/splines/basis.html#_quantile',

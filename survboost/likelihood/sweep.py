@@ -221,7 +221,9 @@ def _totals_to_hazards(
         survivors[k] = mass[k] * factors.inverse * factors.u
         events[k] = mass[k] * factors.inverse * factors.bu
         if len(kept):
-            kept[0, k], kept[1, k], kept[2, k], kept[3, k], kept[4, k], kept[5, k] = factors
+            kept[0, k] = factors.inverse
+        if len(kept) and tied[k] > 1:  # otherwise the means are 1
+            kept[1, k], kept[2, k], kept[3, k], kept[4, k], kept[5, k] = factors[1:]
     return loglik - math.log(product), waiting
 
 # %% ../../nbs/source/likelihood/35_sweep.ipynb #33b9ad8d
@@ -238,7 +240,10 @@ def _add_direction(
         change[i] = risk[i] * direction[row[i]]
     _totals(data, change, survivors, events)
     for k in range(len(mass)):  # from changes of the totals to falls of the hazards, in place
-        factors = _Factors(kept[0, k], kept[1, k], kept[2, k], kept[3, k], kept[4, k], kept[5, k])
+        factors = _Factors(kept[0, k], 1.0, 1.0, 1.0, 1.0, 1.0)
+        if data.tied[k] > 1:
+            means = kept[1, k], kept[2, k], kept[3, k], kept[4, k], kept[5, k]
+            factors = _Factors(kept[0, k], *means)
         o = survivors[k] * factors.inverse
         e = events[k] * factors.inverse
         mean[k] += o * factors.u + e * factors.bu
@@ -271,14 +276,17 @@ def fill_sweep(
     risk, expected = room[0, :n], room[1, :n]
     survivors, events, spare = room[2], room[3], room[4]
     kept = room[SWEEP_ARRAYS + 1 :]
-    gradient[:] = curvature[:] = hazard[:] = shifts[:] = 0.0
+    curvature[:] = hazard[:] = shifts[:] = 0.0
     usable = _LEAST_RISK * (1.0 if data.shares is None else _LEAST_SHARE)
     loglik = 0.0
     shift = -np.inf
     for i in range(n):
         if score[row[i]] > shift:
             shift = score[row[i]]
-    if not (m and shift > -np.inf):
+    is_empty = m == 0 or shift == -np.inf
+    if is_empty or n < len(score):  # or else every row's is written below
+        gradient[:] = 0.0
+    if is_empty:
         return loglik
     while shift > -np.inf:
         # 1. The totals of the risks.

@@ -161,6 +161,9 @@ def _fourier_traces(
         terms = int(_REACH / frequency) + 1
         sums = np.zeros((terms, rank), np.complex128)
         mean = np.zeros(2 * terms, np.complex128)
+        fading = np.zeros(terms)  # each wave's weight, as a share of that at zero
+        for k in range(1, terms):
+            fading[k] = math.exp(-0.5 * (k * frequency) ** 2)
         for t in range(len(tiles)):
             rows = slice(t * length, (t + 1) * length)
             _first_wave(features[j][rows], (low[j] + high[j]) / 2, frequency, first)
@@ -172,14 +175,11 @@ def _fourier_traces(
             for k in range(1, 2 * terms - 1 if sized else terms):
                 mean[k] += _advance(wave, cosine, sine, shares)
                 if k < terms:
-                    least = _NEGLIGIBLE_TERM * math.exp(0.5 * (k * frequency) ** 2)
-                    _project(wave, tile, sizes, least, sums[k])
+                    _project(wave, tile, sizes, _NEGLIGIBLE_TERM / fading[k], sums[k])
         mean[0] = 1
-        coefficient = np.zeros(terms)
+        coefficient = fading
         for k in range(1, terms):
-            coefficient[k] = (
-                frequency * math.exp(-0.5 * (k * frequency) ** 2) / math.sqrt(2 * math.pi)
-            )
+            coefficient[k] *= frequency / math.sqrt(2 * math.pi)
             for r in range(rank):
                 product[j] += 2 * coefficient[k] * (sums[k, r].real ** 2 + sums[k, r].imag ** 2)
         if sized:

@@ -58,12 +58,24 @@ RESPONSES = {
 _DEPENDENT = 1e-9  # a singular value below this share of the largest is rounding
 
 
+_WELL_CONDITIONED = 1e-3  # the least eigenvalue over the greatest: at most three digits are lost
+
+
+def _svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    """If no columns nearly repeat others, it is several times quicker from the Gram matrix."""
+    squares, axes = np.linalg.eigh(matrix.T @ matrix)
+    if squares[0] <= _WELL_CONDITIONED * squares[-1]:
+        return np.linalg.svd(matrix, full_matrices=False)
+    lengths, axes = np.sqrt(squares[::-1]), axes[:, ::-1]
+    return matrix @ (axes / lengths), lengths, axes.T
+
+
 class Lines:
     """Weighted least squares on the columns of `design`."""
 
     def __init__(self, design: Floats, weight: Floats) -> None:
         self.root = np.sqrt(weight)
-        u, d, vt = np.linalg.svd(design * self.root[:, None], full_matrices=False)
+        u, d, vt = _svd(design * self.root[:, None])
         self.rank = int((d > _DEPENDENT * d[0]).sum())
         self.basis = u[:, : self.rank]
         self.axes = vt[: self.rank].T  # the combinations of coefficients that can be estimated
