@@ -14,6 +14,7 @@ from support import shared_file
 
 from survboost.additive import AdditiveModel
 from survboost.splines import SmoothingSpline
+from survboost.splines.inference import Regression, Sample
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 every_family = pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
@@ -277,3 +278,17 @@ def test_weights_that_leave_no_residual_df_give_the_fit_of_copies_and_no_bands()
     assert model.effect("a")[["se", "lower", "upper"]].isna().all(axis=None)
     with pytest.raises(ValueError, match="rows count for only"):
         AdditiveModel(df=4, stepwise=[1, 2, 4]).fit(X, y, weight)
+
+
+@pytest.mark.parametrize("robust", [True, False])
+@pytest.mark.parametrize("likeness", [0.0, 1e3])  # the second is too ill-conditioned for a shortcut
+def test_taking_columns_out_of_a_regression_is_fitting_without_them(robust, likeness):
+    rng, n = np.random.default_rng(0), 80
+    columns = rng.normal(size=(7, n)) + likeness * rng.normal(size=n)
+    y = columns[0] + rng.standard_t(4, n)
+    sample = Sample(y, rng.uniform(0.5, 3, n), rng.normal(size=n), "gaussian", robust)
+    reduced = Regression(sample, np.zeros(n), columns).without(slice(3, 6))
+    afresh = Regression(sample, np.zeros(n), np.delete(columns, [2, 3, 4], axis=0))
+    extras = [columns[2:4], columns[4:5]]
+    assert_allclose(reduced.p_values(extras), afresh.p_values(extras), rtol=1e-7)
+    assert_allclose(reduced.leverage, afresh.leverage, atol=1e-10)

@@ -192,6 +192,29 @@ def scores():
     return [case.fit(model).predict(case.X).tolist() for model in models]
 
 
+REFERENCES = """
+import gc, json, test_compiling
+from numba.core.runtime import rtsys
+def unfreed():
+    test_compiling.scores()
+    gc.collect()
+    counts = rtsys.get_allocation_stats()
+    return counts.mi_alloc - counts.mi_free, counts.mi_alloc
+print(json.dumps([unfreed(), unfreed()]))
+"""
+
+
+def test_kernels_that_count_no_references_lose_no_array():
+    (first, made_first), (second, made) = python(REFERENCES, NUMBA_NRT_STATS="1")
+    assert first == second and made > made_first
+    scores()
+    light = [k for k in kernels().values() if not k.targetoptions["_nrt"]]
+    signatures = [
+        s for k in light for s in k.nopython_signatures + k.for_kernels.nopython_signatures
+    ]
+    assert signatures and not [s for s in signatures if "array" in str(s.return_type)]
+
+
 def test_with_numba_switched_off_the_fits_are_the_same():
     code = "import json, test_compiling; print(json.dumps(test_compiling.scores()))"
     np.testing.assert_allclose(python(code, NUMBA_DISABLE_JIT="1"), scores(), atol=1e-6)

@@ -19,11 +19,13 @@ from survboost.splines import SmoothingSpline
 from survboost.splines.basis import place_knots, upper_triangle
 from survboost.splines.fits import (
     curve_gain,
+    curve_values,
     fit_curve,
     level_means,
     level_penalty,
     level_weights,
     new_workspace,
+    twice,
 )
 from survboost.splines.learner import SplineLearner
 from survboost.splines.smoothers import prepare_smoothers
@@ -260,3 +262,42 @@ def test_on_noise_no_kind_of_feature_crowds_out_the_others():
         wins.append(X.columns[term.feature].split("/")[0])
     shares = pd.Series(wins).value_counts(normalize=True).reindex(kinds)
     assert shares.between(0.2 / 3, 0.2 * 2).all(), shares
+
+
+@pytest.mark.parametrize("kind", FEATURES)
+def test_twicing_adds_the_smooth_of_what_is_left(kind):
+    rng = np.random.default_rng(0)
+    x, u, weight = FEATURES[kind](rng), rng.normal(size=N), rng.uniform(0.5, 2, N)
+    ours, work, twiced = (
+        prepare_smoothers(x[:, None], weight, np.arange(1), 4),
+        new_workspace(18),
+        0 * u,
+    )
+    _, missing = curve_gain(x, weight * u, ours, 0, work)
+    curve_values(x, ours, 0, work, twice(ours, 0, work, missing), twiced)
+    S = slow_smoother(x, weight, 4)[1]
+    assert_allclose(twiced, S @ u + S @ (u - S @ u), atol=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-60, 1.0, 1e60])
+@pytest.mark.parametrize("noise", [1e-9, 1.0])
+def test_no_bound_is_ever_below_the_gain(unit, noise):
+    """With near copies, absent rows, weights of any size, and a gradient all but explained."""
+    rng = np.random.default_rng(0)
+    common = rng.normal(size=N)
+    X = np.column_stack(
+        [common + noise * draw(rng) for _ in range(20) for draw in FEATURES.values()]
+    )
+    table, weight = read_table(X), unit * rng.uniform(0.5, 2, N) * (rng.random(N) < 0.8)
+    arguments = table.block(), table.schema, weight, np.arange(X.shape[1])
+    skipping, u = SplineLearner(*arguments), common + noise * rng.normal(size=N)
+    history = skipping._history
+    for step in range(40):
+        term, values = skipping.step(derivatives(weight * u))
+        thorough = SplineLearner(*arguments)
+        assert term.feature == thorough.step(derivatives(weight * u))[0].feature
+        moved = np.linalg.norm(history.recent - history.recent[step % len(history.recent)], axis=1)
+        bounds = history.root_gain + moved[history.reference]
+        assert (bounds >= thorough._history.root_gain * (1 - 1e-9)).all()
+        u = u - 0.1 * values
+    assert skipping._witnesses.any() or noise < 1

@@ -105,7 +105,7 @@ class SurvBoost(SurvivalEstimator):
     random_state : int, RandomState or None
         Seeds the folds and the trees.
     n_jobs : int, optional
-        How many folds to work on at once. It never changes the result.
+        How many threads share the parts and their folds. It never changes the result.
     verbose : bool
         Show a progress bar when a fit takes more than three seconds.
     check_scale : bool

@@ -33,6 +33,7 @@ def calibration_slope(
 
 # %% ../../nbs/source/likelihood/58_marginal.ipynb #ccfff573
 _BIN_WIDTH = 0.02  # of the scores; the same bins serve both sides, so their error nearly cancels
+_USUAL_BINS = 1000  # or pandas would make room for a bin a row
 _TABLE_SIZE = 48  # values of log H, between which we interpolate
 _PRECISION = 1e-11  # of log H
 _MOST_STEPS = 60  # bisection alone would by then have used up a float's digits
@@ -42,8 +43,11 @@ _SMALL = 1e-8  # a hazard below this is the chance of an event
 def _binned(weight: Floats, *scores: Floats) -> tuple[Floats, ...]:
     """Groups of rows with nearly the same `scores`: each one's share, and its mean scores."""
     share = weight / weight.sum()
-    bins = [np.round((score - share @ score) / _BIN_WIDTH) for score in scores]
-    group = pd.Series(share).groupby(bins, sort=False).ngroup().to_numpy()
+    group = np.zeros(len(share), dtype=np.int64)
+    for score in scores:
+        bins = np.round((score - share @ score) / _BIN_WIDTH)
+        place, distinct = pd.factorize(bins, size_hint=_USUAL_BINS)
+        group = pd.factorize(group * len(distinct) + place, size_hint=_USUAL_BINS)[0]
     total = np.bincount(group, share).astype(np.float64)
     return total, *(np.bincount(group, share * score) / total for score in scores)
 

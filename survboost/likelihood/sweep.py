@@ -191,7 +191,7 @@ def _efron_means(survivors: float, events: float, d: float) -> tuple[_Factors, f
 @light_kernel
 def _totals_to_hazards(
     survivors: Floats, events: Floats, tied: Floats, mass: Floats, shift: float, least_total: float,
-    hazard: Floats, shifts: Floats, kept: Floats,
+    is_first: bool, hazard: Floats, shifts: Floats, kept: Floats,
 ) -> tuple[float, bool]:  # fmt: skip
     """The event times' part of the log likelihood, and whether any must wait for another pass.
 
@@ -202,6 +202,8 @@ def _totals_to_hazards(
     waiting = False
     for k in range(len(mass)):
         total = survivors[k] + events[k]
+        if is_first:
+            hazard[k] = shifts[k] = 0.0
         wanted = mass[k] > 0 and hazard[k] == 0
         factors = _Factors(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
         if wanted and total < least_total:
@@ -276,34 +278,35 @@ def fill_sweep(
     risk, expected = room[0, :n], room[1, :n]
     survivors, events, spare = room[2], room[3], room[4]
     kept = room[SWEEP_ARRAYS + 1 :]
-    curvature[:] = hazard[:] = shifts[:] = 0.0
     usable = _LEAST_RISK * (1.0 if data.shares is None else _LEAST_SHARE)
     loglik = 0.0
     shift = -np.inf
     for i in range(n):
         if score[row[i]] > shift:
             shift = score[row[i]]
-    is_empty = m == 0 or shift == -np.inf
-    if is_empty or n < len(score):  # or else every row's is written below
-        gradient[:] = 0.0
-    if is_empty:
-        return loglik
-    while shift > -np.inf:
+    if m == 0 or shift == -np.inf or n < len(score):  # or else the first pass writes them all
+        gradient[:] = curvature[:] = hazard[:] = shifts[:] = 0.0
+    is_first = True
+    while m and shift > -np.inf:
         # 1. The totals of the risks.
         next_shift = _relative_risks(data, score, shift, risk)
         _totals(data, risk, survivors, events)
         # 2. They become hazards.
         least_total = usable if next_shift > -np.inf else 0.0
         from_times, waiting = _totals_to_hazards(
-            survivors, events, data.tied, data.mass, shift, least_total, hazard, shifts, kept
-        )
+            survivors, events, data.tied, data.mass, shift, least_total, is_first, hazard, shifts,
+            kept,
+        )  # fmt: skip
         loglik += from_times
-        # 3. Each row's expected count.
+        # 3. Each row's expected count, and its part of the log likelihood.
         _survived(data, survivors, spare, expected)
         for i in range(n):
-            at_own_event = event[i] * events[np.uint64(min(stop[i], m - 1))]
+            place, at_own_event = row[i], event[i] * events[np.uint64(min(stop[i], m - 1))]
             expected[i] = risk[i] * (expected[i] + at_own_event)
-            curvature[row[i]] += expected[i]
+            curvature[place] = so_far = expected[i] + (0.0 if is_first else curvature[place])
+            gradient[place] = observed[i] - so_far
+            in_this_pass = at_own_event > 0
+            loglik += in_this_pass * observed[i] * (score[place] - shift)
         # 4. The directions.
         if along is not None:
             directions, products, means = along
@@ -312,11 +315,7 @@ def fill_sweep(
                 _add_direction(
                     data, risk, expected, kept, directions[c], products[c], mean, room[2:]
                 )
-        shift = next_shift if waiting else -np.inf
-    for i in range(n):
-        place, own = row[i], np.uint64(min(stop[i], m - 1))
-        gradient[place] = observed[i] - curvature[place]
-        loglik += observed[i] * (score[place] - shifts[own])
+        shift, is_first = next_shift if waiting else -np.inf, False
     return loglik
 
 # %% ../../nbs/source/likelihood/35_sweep.ipynb #78f17943
