@@ -34,7 +34,15 @@ from .model.footprint import coded_width
 from .model.terms import Term
 from .splines.backfitting import RESPONSES, AdditiveFit, Lines, fit_additive
 from .splines.components import Components
-from .splines.inference import Estimate, Regression, Sample, enough_columns, stacked
+from survboost.splines.inference import (
+    Estimate,
+    Joint,
+    Regression,
+    Sample,
+    enough_columns,
+    estimates_of,
+    stacked,
+)
 from .splines.smoothing import Solution, spline_at
 from .support.compiled import Bools, Floats, Ints
 from .support.memory import FLOAT_BYTES, Footprint
@@ -280,30 +288,19 @@ class _Inference:
         components = Components.of(x[~np.isnan(x)], self.problem.weight[~np.isnan(x)])
         return lambda values: components.at(values)[: None if curved else 1]
 
-    def estimates(self, eta: Floats, searched: bool) -> dict[int, Estimate]:
-        """Of the features that can be estimated. It also settles the columns for `p_value`."""
+    def joint(self, eta: Floats) -> Joint | None:
+        """The regression on all that the features need, if any row is complete."""
         if not self.rows.any():
-            return {}
-        self.needed, self.fit = enough_columns(
-            self.sample, eta[self.rows], self.columns, self.counts
-        )
-        ends, candidates = (
-            np.cumsum([1, *self.needed.values()]),
-            len(self.needed) if searched else 1,
-        )
-        self.places = {j: slice(*ends[k : k + 2]) for k, j in enumerate(self.needed)}
-        found = {j: Estimate.of(self.fit, own, candidates) for j, own in self.places.items()}
-        return {j: estimate for j, estimate in found.items() if estimate}
+            return None
+        return enough_columns(self.sample, eta[self.rows], self.columns, self.counts)
 
-    def p_value(self, j: int, eta: Floats) -> float:
+    def p_value(self, joint: Joint, j: int, eta: Floats) -> float:
         """For feature `j`'s wiggles, given a linear predictor that lacks them."""
-        if not self.rows.any():
-            return np.nan
-        wiggles = slice(self.places[j].start + 1, self.places[j].stop)
-        if self.sample.family == "gaussian" and self.fit.can_estimate(wiggles):
-            reduced = self.fit.without(wiggles)  # its weights do not depend on `eta`
+        wiggles = slice(joint.places[j].start + 1, joint.places[j].stop)
+        if self.sample.family == "gaussian" and joint.fit.can_estimate(wiggles):
+            reduced = joint.fit.without(wiggles)  # its weights do not depend on `eta`
         else:
-            others = stacked(self.columns, self.needed | {j: 1}, len(self.sample.y))
+            others = stacked(self.columns, joint.counts | {j: 1}, len(self.sample.y))
             reduced = Regression(self.sample, eta[self.rows], others)
         return reduced.p_values([self.columns[j][1 : self.counts[j]]])[0]
 
@@ -331,15 +328,14 @@ def _effect(inference: _Inference, j: int, term: _Term, estimate: Estimate | Non
 
 # %% ../nbs/source/splines/60_additive.ipynb #b3eec2d5
 def _tests(
-    inference: _Inference, df: Floats, fit: AdditiveFit, names: pd.Index, searched: bool
+    inference: _Inference, joint: Joint | None, df: Floats, fit: AdditiveFit, names: pd.Index
 ) -> pd.DataFrame:
     problem, rows = inference.problem, []
     curved = problem.design.feature[problem.columns(df, 2)]
     scale = problem.count / problem.weight.sum() / (_dispersion(problem, fit) or np.nan)
-    testable = fit.deviance and problem.residual_df(fit) and not searched
     for j, wiggle in zip(curved, fit.values, strict=True):
         rise = fit.weight @ (fit.lines.residuals(wiggle) ** 2 + 2 * wiggle * fit.residual)
-        p = inference.p_value(j, fit.eta - wiggle) if testable else np.nan
+        p = inference.p_value(joint, j, fit.eta - wiggle) if joint and fit.deviance else np.nan
         rows.append((df[j] - 2, scale * max(rise, 0) / (df[j] - 2), p))
     tests = pd.DataFrame(rows, names[curved], ["npar_df", "npar_f", "p"], dtype=float)
     table = pd.DataFrame({"df": df}, names)[df > 1].join(tests)
@@ -430,11 +426,12 @@ class AdditiveModel(RegressorMixin, BaseEstimator):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         terms, inference = _terms(problem, df, fit), _Inference(problem, reach)
         searched = len(ladder) > 0
-        estimates = inference.estimates(fit.eta, searched) if problem.residual_df(fit) else {}
+        joint = inference.joint(fit.eta) if problem.residual_df(fit) else None
+        estimates = estimates_of(joint, searched) if joint else {}
         effects = [
             _effect(inference, j, terms.get(j, _Term()), estimates.get(j)) for j in range(len(df))
         ]
-        self._tests = _tests(inference, df, fit, schema.index, searched)
+        self._tests = _tests(inference, None if searched else joint, df, fit, schema.index)
         self._terms, self._effects = terms, effects
         self._family, self._has_offset = self.family, offset is not None
         self.schema_, self.n_features_in_ = schema, len(schema)

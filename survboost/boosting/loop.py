@@ -148,9 +148,8 @@ class Run:
         """Take so many boosting steps."""
         numbers = range(len(self.stages), len(self.stages) + count)
         if self._compiled is None:
-            streams = (
-                map(self._streams.of, numbers) if self.recipe.seed is not None else [None] * count
-            )
+            has_chance = self.recipe.seed is not None
+            streams = map(self._streams.of, numbers) if has_chance else [None] * count
             taken = _in_python(self, self.score, self.derivatives, streams)
             term_of: Callable[[Any, float], Term | None] = _scaled
         else:

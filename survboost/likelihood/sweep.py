@@ -315,7 +315,8 @@ def fill_sweep(
                 _add_direction(
                     data, risk, expected, kept, directions[c], products[c], mean, room[2:]
                 )
-        shift, is_first = next_shift if waiting else -np.inf, False
+        shift = next_shift if waiting else -np.inf
+        is_first = False
     return loglik
 
 # %% ../../nbs/source/likelihood/35_sweep.ipynb #78f17943

@@ -9,7 +9,7 @@ __all__ = ['Term', 'MainEffect', 'Line', 'Levels', 'Curve', 'merged', 'held_with
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -46,12 +46,6 @@ class Term(ABC):
     @abstractmethod
     def check(self, schema: Schema) -> None:
         """Raise a ValueError unless the term is sound. One read from a file may not be."""
-
-    def but(self, **changes: Any) -> Self:
-        """As `dataclasses.replace`, in a third of the time. A fit rescales thousands of terms."""
-        other = object.__new__(type(self))
-        other.__dict__.update(self.__dict__, **changes)
-        return other
 
     @property
     def form(self) -> Hashable:

@@ -222,9 +222,8 @@ class SplineLearner:
         """The last winner's gain over its `chance_gain`; 0 if there are no candidates."""
         if not len(self.columns):
             return 0.0
-        return (
-            float(self._candidates.scale[self._winner] * self._history.root_gain[self._winner]) ** 2
-        )
+        root = self._candidates.scale[self._winner] * self._history.root_gain[self._winner]
+        return float(root**2)
 
     @staticmethod
     def footprint(n_rows: int, n_levels: Ints, df: float = 4) -> Footprint:

@@ -86,7 +86,9 @@ class Tree(Term):
 
     def scaled(self, factor: float) -> "Tree":
         """The same tree with its values multiplied by `factor`."""
-        return self.but(value=factor * self.value)
+        scaled = object.__new__(Tree)  # as `replace`, but a fit does this thousands of times
+        vars(scaled).update(vars(self), value=factor * self.value)
+        return scaled
 
     def check(self, schema: Schema) -> None:
         """Raise a ValueError unless the tree is whole and fits `schema`."""
