@@ -13,7 +13,13 @@ import numpy as np
 from ..data.outcome import Outcome
 from .errors import AFTER, BEFORE, BETWEEN, EXACT, Chance, chance
 from .time_scale import rise_columns, slope_columns, value_columns
-from ..support.compiled import Floats, Ints, kernel, vector_kernel
+from survboost.support.compiled import (
+    Floats,
+    Ints,
+    kernel,
+    light_kernel,
+    light_vector_kernel,
+)
 
 # %% ../../nbs/source/likelihood/83_observations.ipynb #59c2c7a4
 class Observations(NamedTuple):
@@ -85,7 +91,7 @@ class _Batch(NamedTuple):
     with_d: Floats
 
 
-@vector_kernel
+@light_vector_kernel
 def _sum_of_products(first: Floats, second: Floats, b: _Batch, column: int, count: int) -> float:
     """`first` times a column of the positions, plus `second` times that of the widths."""
     total = 0.0
@@ -94,7 +100,7 @@ def _sum_of_products(first: Floats, second: Floats, b: _Batch, column: int, coun
     return total
 
 
-@kernel
+@light_kernel
 def _chain_rule(rows: Ints, stratum: int, b: _Batch, out: Pass, pulls: Floats) -> None:
     count = len(rows)
     for a in range(len(b.position)):
@@ -102,7 +108,7 @@ def _chain_rule(rows: Ints, stratum: int, b: _Batch, out: Pass, pulls: Floats) -
             b.with_z[j] = b.zz[j] * b.position[a, j] + b.zd[j] * b.width[a, j]
             b.with_d[j] = b.zd[j] * b.position[a, j] + b.dd[j] * b.width[a, j]
         for j in range(count):
-            out.mixed[a, rows[j]] -= b.with_z[j]
+            out.mixed[a, np.uint64(rows[j])] -= b.with_z[j]
         if len(pulls):
             for j in range(count):
                 pulls[a, rows[j]] += b.z[j] * b.position[a, j] + b.d[j] * b.width[a, j]

@@ -223,9 +223,7 @@ def _totals_to_hazards(
         survivors[k] = mass[k] * factors.inverse * factors.u
         events[k] = mass[k] * factors.inverse * factors.bu
         if len(kept):
-            kept[0, k] = factors.inverse
-        if len(kept) and tied[k] > 1:  # otherwise the means are 1
-            kept[1, k], kept[2, k], kept[3, k], kept[4, k], kept[5, k] = factors[1:]
+            kept[0, k], kept[1, k], kept[2, k], kept[3, k], kept[4, k], kept[5, k] = factors
     return loglik - math.log(product), waiting
 
 # %% ../../nbs/source/likelihood/35_sweep.ipynb #33b9ad8d
@@ -242,10 +240,7 @@ def _add_direction(
         change[i] = risk[i] * direction[row[i]]
     _totals(data, change, survivors, events)
     for k in range(len(mass)):  # from changes of the totals to falls of the hazards, in place
-        factors = _Factors(kept[0, k], 1.0, 1.0, 1.0, 1.0, 1.0)
-        if data.tied[k] > 1:
-            means = kept[1, k], kept[2, k], kept[3, k], kept[4, k], kept[5, k]
-            factors = _Factors(kept[0, k], *means)
+        factors = _Factors(kept[0, k], kept[1, k], kept[2, k], kept[3, k], kept[4, k], kept[5, k])
         o = survivors[k] * factors.inverse
         e = events[k] * factors.inverse
         mean[k] += o * factors.u + e * factors.bu
@@ -270,7 +265,7 @@ def fill_sweep(
 ) -> float:  # fmt: skip
     """Fill the arrays of a `Sweep`, and return the log likelihood.
 
-    `along` has the directions, and zeros for their products and means.
+    `along` has the directions, and room for their products and means.
     """
     data = CoxData(*fields)
     row, event, stop, observed = data.row, data.event, data.stop, data.observed
@@ -286,6 +281,9 @@ def fill_sweep(
             shift = score[row[i]]
     if m == 0 or shift == -np.inf or n < len(score):  # or else the first pass writes them all
         gradient[:] = curvature[:] = hazard[:] = shifts[:] = 0.0
+    if along is not None:
+        _, products, means = along
+        products[:] = means[:] = 0.0
     is_first = True
     while m and shift > -np.inf:
         # 1. The totals of the risks.
@@ -324,7 +322,7 @@ def cox_sweep(data: CoxData, score: Floats, directions: Floats, with_means: bool
     """The log partial likelihood of `score`, and its derivatives along each of `directions`."""
     n, m, q = len(score), len(data.mass), len(directions)
     gradient, curvature = np.empty(n), np.empty(n)
-    products, means = np.zeros((q, n)), np.zeros((q if with_means else min(q, 1), m))
+    products, means = np.empty((q, n)), np.empty((q if with_means else min(q, 1), m))
     hazard, shift = np.empty(m), np.empty(m)
     room = scratch(SWEEP_ARRAYS + (q > 0) * _DIRECTION_ARRAYS, max(n, m))
     along = directions, products, means

@@ -47,9 +47,20 @@ def centred(values: Floats, weights: Weights) -> tuple[Floats, Floats]:
     return z, spread
 
 
+@light_vector_kernel
+def _rescale(z: Floats, weight: Floats, freedom: float) -> None:
+    for j in range(len(z)):
+        squares = 0.0
+        for i in range(len(weight)):
+            squares += weight[i] * z[j, i] * z[j, i]
+        factor = math.sqrt(freedom / squares) if squares > 0 else 0.0
+        for i in range(len(weight)):
+            z[j, i] *= factor
+
+
 def rescaled(z: Floats, weights: Weights) -> Floats:
     """Scale centred columns to variance 1, in place."""
-    z *= np.sqrt(ratio(weights.freedom, weights.squares(z)))
+    _rescale(z.T, weights.row, float(weights.freedom))
     return z
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, fdtrc, stdtrit
 
-from .backfitting import RESPONSES, Lines
+from .backfitting import RESPONSES, Lines, thin_svd
 from .selection import share_not_due_to_search
 from ..support.compiled import Floats
 
@@ -36,6 +36,10 @@ class Sample:
 _NEGLIGIBLE = 1e-8
 
 
+def _row_squares(basis: Floats) -> Floats:
+    return np.einsum("ij,ij->i", basis, basis)
+
+
 class Regression:
     """Least squares on a constant and the rows of `columns`, as local scoring sees it at `eta`."""
 
@@ -44,7 +48,7 @@ class Regression:
         self.response, self.robust = response - sample.offset, sample.robust
         self.lines = Lines(np.vstack([np.ones(len(eta)), columns]).T, weight)
         self.residual = self.lines.root * self.lines.residuals(self.response)
-        self.leverage = np.minimum((self.lines.basis**2).sum(axis=1), 1 - _NEGLIGIBLE)
+        self.leverage = np.minimum(_row_squares(self.lines.basis), 1 - _NEGLIGIBLE)
         self.left = (len(eta) if sample.robust else sample.weight.sum()) - self.lines.rank
         self.dropped = np.empty((len(eta), 0))  # directions of the basis that `without` took out
         self.variance_known = not sample.robust and sample.family != "gaussian"
@@ -61,7 +65,7 @@ class Regression:
         reduced, lines = copy(self), self.lines
         reduced.dropped = dropped = lines.basis @ np.linalg.qr(lines.back[own].T)[0]
         reduced.residual = self.residual + dropped @ ((lines.root * self.response) @ dropped)
-        reduced.leverage = np.maximum(self.leverage - (dropped**2).sum(axis=1), 0.0)
+        reduced.leverage = np.maximum(self.leverage - _row_squares(dropped), 0.0)
         reduced.left = self.left + dropped.shape[1]
         return reduced
 
@@ -81,7 +85,7 @@ class Regression:
         return list(map(self._p_value, np.split(weighted, ends), np.split(left, ends)))
 
     def _p_value(self, weighted: Floats, left: Floats) -> float:
-        new, lengths, _ = np.linalg.svd(left.T, False)
+        new, lengths, _ = thin_svd(left.T)
         new = new[:, lengths > _NEGLIGIBLE * np.linalg.norm(weighted)]
         q = new.shape[1]
         if not 0 < q < self.left:
