@@ -57,7 +57,8 @@ def _normal_tail(z: float) -> Tail:
         return Tail(z * z / 2 + _LOG_ROOT_TWO_PI + math.log(hazard), hazard, hazard * excess)
     smaller_tail = math.erfc(abs(z) * _ROOT_HALF) / 2
     cumulative = -math.log(smaller_tail) if z > 0 else -_log1p(-smaller_tail)
-    hazard = math.exp(cumulative - z * z / 2 - _LOG_ROOT_TWO_PI)
+    survival = smaller_tail if z > 0 else 1 - smaller_tail
+    hazard = math.exp(-z * z / 2 - _LOG_ROOT_TWO_PI) / survival
     return Tail(cumulative, hazard, hazard * (hazard - z))
 
 
