@@ -15,7 +15,7 @@ from scipy.special import ndtr, ndtri
 
 from ..data.table import Schema
 from ..model.terms import Line, Term
-from ..support.compiled import Floats, Ints, kernel
+from ..support.compiled import Floats, Ints, for_kernel, kernel
 from ..support.crew import in_blocks, side_by_side
 from ..support.tags import ensure, stored
 
@@ -70,10 +70,6 @@ def _add_polylines(
                 rise = values[k, right] - values[k, right - 1]
                 out[places[k], row] += values[k, right - 1] + rise * (x / 2 - low) / (high - low)
 
-
-def _for_kernel(X: Floats) -> Floats:
-    return np.require(X, np.float64, ["F", "W"])
-
 # %% ../../nbs/source/blending/08_normal_scores.ipynb #4b799ff3
 @stored("polylines")
 @dataclass(frozen=True, eq=False)
@@ -93,11 +89,11 @@ class Polylines(Term):
 
     def predict(self, X: Floats) -> Floats:
         total, places = np.zeros((1, len(X))), np.zeros_like(self.columns)
-        _add_polylines(_for_kernel(X).T, self.columns, self.knots, self.values, total, places)
+        _add_polylines(for_kernel(X).T, self.columns, self.knots, self.values, total, places)
         return total[0]
 
     def explain(self, X: Floats, out: Floats) -> None:
-        XT = _for_kernel(X).T
+        XT = for_kernel(X).T
 
         def add(some: slice) -> None:
             own = self.columns[some]

@@ -223,6 +223,6 @@ KINDS = ("linear", "splines", "trees")
 def fit_parts(setting: Setting) -> list[tuple[str, Part]]:
     """Each part with its kind: ridge, the lasso if the data are wide, splines and trees."""
     # The linear parts spend longest in Python, so they go beside the trees, which spend least.
-    makers = linear_parts, lambda one: [tree_part(one)], lambda one: [spline_part(one)]
-    linear, (trees,), (splines,) = side_by_side(lambda make: make(setting), makers)
+    makers: list[Callable[[Setting], Any]] = [linear_parts, tree_part, spline_part]
+    linear, trees, splines = side_by_side(lambda make: make(setting), makers)
     return [*(("linear", part) for part in linear), ("splines", splines), ("trees", trees)]

@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ..support.compiled import Floats, Ints, kernel, light_kernel
+from ..support.compiled import ZERO, Floats, Ints, kernel, light_kernel
 
 # %% ../../nbs/source/likelihood/32_sums.ipynb #12c1a46d
 # These are int64 because numba compiles a callee afresh for each plain integer that it is given.
@@ -53,7 +53,7 @@ def _accumulate(values: Floats, width: _Int, step: _Int) -> None:
 def _over_late_rows(values: Floats, enter: Places, leave: Places, out: Floats) -> None:
     m = len(out)
     blocks = m // _BLOCK + 1
-    levels = _level(np.int64(0), blocks) + 1
+    levels = _level(ZERO, blocks) + 1
     head, tail = np.zeros(m), np.zeros(m)
     block_head, block_tail = np.zeros((levels, blocks)), np.zeros((levels, blocks))
     for i in range(len(values)):
@@ -114,7 +114,7 @@ def over_rows(values: Floats, enter: Ints, leave: Ints, strata: Ints, delayed: b
 def _over_late_times(values: Floats, enter: Places, leave: Places, out: Floats) -> None:
     m = len(values)
     blocks = m // _BLOCK + 1
-    levels = _level(np.int64(0), blocks) + 1
+    levels = _level(ZERO, blocks) + 1
     head, tail = np.zeros(m), np.zeros(m)
     block_head, block_tail = np.zeros((levels, blocks)), np.zeros((levels, blocks))
     for k in range(m):

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..data.table import Schema
 from .cubics import cut, slopes_at, values_at
-from ..support.compiled import Floats
+from ..support.compiled import Floats, for_kernel
 from ..support.tags import ensure, stored
 
 # %% ../../nbs/source/model/10_terms.ipynb #eab7d6da
@@ -142,12 +142,6 @@ class Levels(MainEffect):
         return Levels(self.feature, self.values + other.values)
 
 # %% ../../nbs/source/model/10_terms.ipynb #eaba4ca2
-def _for_kernel(values: Floats) -> Floats:
-    """Each other kind of array would be compiled for afresh."""
-    values = np.ascontiguousarray(values, np.float64)
-    return values if values.flags.writeable else values.copy()
-
-
 @stored("curve")
 @dataclass(frozen=True, eq=False)
 class Curve(MainEffect):
@@ -158,11 +152,11 @@ class Curve(MainEffect):
     missing: float
 
     def effect(self, feature: int, values: Floats) -> Floats:
-        return values_at(self.knots, self.coefficients, self.missing, _for_kernel(values))
+        return values_at(self.knots, self.coefficients, self.missing, for_kernel(values))
 
     def derivative(self, values: Floats) -> Floats:
         """The curve's slope: 0 beyond the end knots, and for a missing value."""
-        return slopes_at(self.knots, self.coefficients, _for_kernel(values))
+        return slopes_at(self.knots, self.coefficients, for_kernel(values))
 
     def within(self, low: float, high: float) -> "Curve":
         """The curve that also stays level beyond `low` and `high`, between which it has a piece."""

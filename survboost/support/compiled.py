@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Floats', 'Ints', 'Bools', 'ZERO', 'RowNumbers', 'kernel', 'vector_kernel', 'light_kernel', 'light_vector_kernel',
-           'brief_kernel', 'inlined_kernel']
+           'brief_kernel', 'inlined_kernel', 'for_kernel']
 
 # %% ../../nbs/source/support/10_compiled.ipynb #80621446
 import copy
@@ -177,3 +177,9 @@ def brief_kernel(function: _Function) -> _Function:
 def inlined_kernel(function: _Function) -> _Function:
     """A `kernel` that is compiled as a part of each caller, with that caller's options."""
     return kernel(function, inline="always")
+
+# %% ../../nbs/source/support/10_compiled.ipynb #cd9c918e
+def for_kernel(values: Floats) -> Floats:
+    """`values` as a writable array in Fortran order, with no copy if they are that already."""
+    values = np.asfortranarray(values, np.float64)
+    return values if values.flags.writeable else values.copy(order="F")

@@ -15,7 +15,7 @@ import numpy as np
 from ..data.sharing import Shared
 from ..data.table import Schema
 from ..likelihood.family import Derivatives
-from ..support.compiled import Floats, Ints, RowNumbers, brief_kernel, kernel
+from ..support.compiled import Floats, Ints, RowNumbers, brief_kernel, for_kernel, kernel
 from .binning import Bins, bin_features
 from .grower import Workspace, grow, new_workspace
 from .histograms import summable
@@ -132,7 +132,7 @@ class Sizer:
         leaf_values: Callable[[Floats, Floats], Floats],
         monotone: Mapping[int, int],
     ) -> None:
-        self.X = np.require(X, np.float64, ["F", "W"])
+        self.X = for_kernel(X)
         self._leaf_values = leaf_values
         self.is_constrained = bool(monotone)
         self.direction = np.zeros(X.shape[1], np.int64)
